@@ -1,0 +1,117 @@
+//! Arguments, standard streams and exit codes. Each command has a file of its own.
+
+mod batch;
+mod check;
+mod diff;
+mod explain;
+mod gate;
+mod gpus;
+mod init;
+mod shapes;
+mod size;
+mod strip;
+mod sweep;
+mod tensors;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::error::{Error, Result};
+use crate::report::escape;
+
+/// Predicts the peak GPU memory of a conv net from its ONNX file, with no GPU and no weights.
+#[derive(Parser)]
+#[command(name = "vramplan", version, max_term_width = 110)]
+#[command(after_help = "Exit status: 0 nothing wrong, 1 a finding (out of memory, a failed gate), 2 no answer.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Check(check::Args),
+    Batch(batch::Args),
+    Size(size::Args),
+    Sweep(sweep::Args),
+    Tensors(tensors::Args),
+    Shapes(shapes::Args),
+    Explain(explain::Args),
+    Gate(gate::Args),
+    Init(init::Args),
+    Diff(diff::Args),
+    Strip(strip::Args),
+    Gpus(gpus::Args),
+    /// Print a shell's completion script
+    #[command(
+        after_help = "Examples:\n  source <(vramplan completions bash)\n  vramplan completions fish > ~/.config/fish/completions/vramplan.fish"
+    )]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+/// The exit status of a command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Status {
+    Clear = 0,
+    Finding = 1,
+    NoAnswer = 2,
+}
+
+/// What a command prints, and how it exits. Colour codes in `text` reach terminals only.
+struct Answer {
+    text: String,
+    status: Status,
+}
+
+/// Runs the command line of this process.
+pub fn main() -> ExitCode {
+    let status = answer(Cli::parse().command).and_then(print).unwrap_or_else(|error| {
+        complain(&error);
+        Status::NoAnswer
+    });
+    ExitCode::from(status as u8)
+}
+
+fn answer(command: Command) -> Result<Answer> {
+    match command {
+        Command::Check(args) => check::run(args),
+        Command::Batch(args) => batch::run(args),
+        Command::Size(args) => size::run(args),
+        Command::Sweep(args) => sweep::run(args),
+        Command::Tensors(args) => tensors::run(args),
+        Command::Shapes(args) => shapes::run(args),
+        Command::Explain(args) => explain::run(args),
+        Command::Gate(args) => gate::run(args),
+        Command::Init(args) => init::run(args),
+        Command::Diff(args) => diff::run(args),
+        Command::Strip(args) => strip::run(args),
+        Command::Gpus(args) => gpus::run(args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "vramplan", &mut script);
+            Ok(Answer { text: String::from_utf8_lossy(&script).into_owned(), status: Status::Clear })
+        }
+    }
+}
+
+fn print(answer: Answer) -> Result<Status> {
+    let mut out = anstream::stdout().lock();
+    match out.write_all(answer.text.as_bytes()).and_then(|()| out.flush()) {
+        // A reader such as `head` may leave early. The verdict still decides the exit status.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::io(format!("cannot write the result: {error}")))
+        }
+        _ => Ok(answer.status),
+    }
+}
+
+fn complain(error: &Error) {
+    let red = anstyle::AnsiColor::Red.on_default().bold();
+    let hint = error.hint().map(|hint| format!("  hint: {}\n", escape::terminal(hint))).unwrap_or_default();
+    // With standard error closed there is nowhere left to report to.
+    let _ = write!(anstream::stderr(), "{red}error:{red:#} {}\n{hint}", escape::terminal(error.message()));
+}

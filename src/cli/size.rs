@@ -1,0 +1,11 @@
+//! `vramplan size`.
+
+use super::Answer;
+use crate::error::{Error, Result};
+
+#[derive(clap::Args)]
+pub(super) struct Args {}
+
+pub(super) fn run(_args: Args) -> Result<Answer> {
+    Err(Error::option("this command is not available"))
+}

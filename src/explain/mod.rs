@@ -1,0 +1,1 @@
+//! Reads an out-of-memory log and says why the run died.

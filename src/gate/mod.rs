@@ -1,0 +1,1 @@
+//! The budgets file, and the comparison of a model with its base.

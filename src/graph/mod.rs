@@ -1,0 +1,180 @@
+//! The operator graph that a model file holds, free of the file format's details.
+
+mod bytes;
+mod dtype;
+
+use smallvec::SmallVec;
+
+pub use bytes::Bytes;
+pub(crate) use bytes::{GIB, KIB, MIB};
+pub(crate) use dtype::DType;
+
+/// A concrete shape.
+pub(crate) type Dims = SmallVec<[u64; 5]>;
+
+/// The number of elements in a shape, or `None` if it overflows.
+pub(crate) fn element_count(shape: &[u64]) -> Option<u64> {
+    shape.iter().try_fold(1u64, |count, &dim| count.checked_mul(dim))
+}
+
+/// A shape as people write it: `1x128x1024x1024`.
+pub(crate) fn spell(shape: &[u64]) -> String {
+    if shape.is_empty() {
+        return "scalar".to_owned();
+    }
+    shape.iter().map(u64::to_string).collect::<Vec<_>>().join("x")
+}
+
+/// An index into [`Graph::values`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ValueId(pub u32);
+
+/// An index into [`Graph::nodes`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct NodeId(pub u32);
+
+/// A model's operators and the values between them.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Graph {
+    /// In an order that can run, which is the file's own wherever that is valid. Functions are
+    /// inlined, and `Constant` nodes have become [`Source::Constant`] values.
+    pub nodes: Vec<Node>,
+    pub values: Vec<Value>,
+    /// The inputs that carry data. Weights that the file lists as inputs are not among them.
+    pub inputs: Vec<ValueId>,
+    pub outputs: Vec<ValueId>,
+    pub producer: String,
+    pub producer_version: String,
+    /// The model's and the main graph's metadata together.
+    pub metadata: Vec<(String, String)>,
+}
+
+impl Graph {
+    pub fn node(&self, id: NodeId) -> &Node {
+        &self.nodes[id.0 as usize]
+    }
+
+    pub fn value(&self, id: ValueId) -> &Value {
+        &self.values[id.0 as usize]
+    }
+}
+
+/// A tensor, under the file's name for it.
+#[derive(Clone, Debug)]
+pub(crate) struct Value {
+    pub name: String,
+    pub source: Source,
+}
+
+/// Where a value comes from.
+#[derive(Clone, Debug)]
+pub(crate) enum Source {
+    /// Data fed to the network. `shape` is `None` when even the rank is not given.
+    Input {
+        dtype: Option<DType>,
+        shape: Option<Vec<Dim>>,
+    },
+    /// An initializer, or a weight that the file lists as an input.
+    Initializer(Stored),
+    /// The result of a `Constant` node.
+    Constant(Stored),
+    Node(NodeId),
+}
+
+/// One axis of an input, as declared.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Dim {
+    Fixed(u64),
+    /// Chosen at run time; the name is empty if the file gives none.
+    Dynamic(String),
+}
+
+/// A tensor stored in the file. Only small ones keep their elements.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Stored {
+    pub dtype: DType,
+    pub shape: Dims,
+    pub elements: Option<Elements>,
+}
+
+/// The elements of a small tensor, in row-major order. Booleans are 0 and 1.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Elements {
+    Ints(SmallVec<[i64; 5]>),
+    Floats(SmallVec<[f64; 5]>),
+}
+
+/// One use of an operator.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Node {
+    /// The file's name for the node, or its first output's name if it has none.
+    pub name: String,
+    /// `Conv` for a standard operator, `com.microsoft.FusedConv` for any other domain.
+    pub op: String,
+    /// The version of the operator's domain.
+    pub opset: u32,
+    /// `None` marks an optional input that was left out.
+    pub inputs: Vec<Option<ValueId>>,
+    pub outputs: Vec<Option<ValueId>>,
+    pub attributes: Vec<(String, Attribute)>,
+    /// What the exporter noted, such as `namespace` and `pkg.torch.onnx.fx_node`.
+    pub metadata: Vec<(String, String)>,
+}
+
+/// The value of a node's attribute.
+#[derive(Clone, Debug)]
+pub(crate) enum Attribute {
+    Int(i64),
+    Ints(Vec<i64>),
+    Float(f32),
+    Floats(Vec<f32>),
+    Text(String),
+    Texts(Vec<String>),
+    Tensor(Stored),
+}
+
+impl Node {
+    pub fn input(&self, index: usize) -> Option<ValueId> {
+        self.inputs.get(index).copied().flatten()
+    }
+
+    pub fn output(&self, index: usize) -> Option<ValueId> {
+        self.outputs.get(index).copied().flatten()
+    }
+
+    pub fn attribute(&self, name: &str) -> Option<&Attribute> {
+        self.attributes.iter().find(|(key, _)| key == name).map(|(_, value)| value)
+    }
+
+    pub fn int(&self, name: &str) -> Option<i64> {
+        match self.attribute(name)? {
+            Attribute::Int(value) => Some(*value),
+            _ => None,
+        }
+    }
+
+    pub fn ints(&self, name: &str) -> Option<&[i64]> {
+        match self.attribute(name)? {
+            Attribute::Ints(values) => Some(values),
+            _ => None,
+        }
+    }
+
+    pub fn float(&self, name: &str) -> Option<f32> {
+        match self.attribute(name)? {
+            Attribute::Float(value) => Some(*value),
+            _ => None,
+        }
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        match self.attribute(name)? {
+            Attribute::Text(value) => Some(value),
+            _ => None,
+        }
+    }
+
+    pub fn note(&self, key: &str) -> Option<&str> {
+        self.metadata.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
+    }
+}

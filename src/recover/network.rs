@@ -1,0 +1,123 @@
+//! The network as it was trained: layers, their parameters, and the blocks that hold them.
+//!
+//! It is recovered once for a model and holds no size that depends on the batch or the resolution:
+//! each tensor names the graph value whose shape it has.
+
+use smallvec::SmallVec;
+
+use super::op::Op;
+use crate::graph::{DType, Dims, NodeId, ValueId};
+use crate::shape::Shapes;
+
+/// An index into [`Network::layers`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct LayerId(pub u32);
+
+/// An index into [`Network::tensors`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct TensorId(pub u32);
+
+/// An index into [`Network::blocks`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct BlockId(pub u32);
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Network {
+    /// In the order in which they run.
+    pub layers: Vec<Layer>,
+    /// Some are left over from fusing: only those that a layer uses exist in the run.
+    pub tensors: Vec<Tensor>,
+    pub inputs: Vec<TensorId>,
+    pub outputs: Vec<TensorId>,
+    /// A block comes before the blocks inside it.
+    pub blocks: Vec<Block>,
+    /// What was put back, and on what evidence, as sentences for the report.
+    pub restored: Vec<String>,
+    /// What the file left open and how it was read, as sentences for the report.
+    pub guesses: Vec<String>,
+    /// The share of the peak by which those guesses could fall short.
+    pub doubt: f64,
+}
+
+impl Network {
+    pub fn layer(&self, id: LayerId) -> &Layer {
+        &self.layers[id.0 as usize]
+    }
+
+    pub fn tensor(&self, id: TensorId) -> &Tensor {
+        &self.tensors[id.0 as usize]
+    }
+
+    pub fn block(&self, id: BlockId) -> &Block {
+        &self.blocks[id.0 as usize]
+    }
+
+    pub fn add_tensor(&mut self, tensor: Tensor) -> TensorId {
+        self.tensors.push(tensor);
+        TensorId(self.tensors.len() as u32 - 1)
+    }
+}
+
+/// One operation of the framework.
+#[derive(Clone, Debug)]
+pub(crate) struct Layer {
+    /// As the user knows it: `layer1.0.conv1`, `conv2d_20`. A module that runs twice gives two of a name.
+    pub name: String,
+    pub op: Op,
+    /// Data and parameters, in the order that [`Op`] gives.
+    pub inputs: SmallVec<[TensorId; 3]>,
+    pub outputs: SmallVec<[TensorId; 1]>,
+    /// The innermost block that it runs in.
+    pub block: Option<BlockId>,
+    /// The node that it came from; the last one, if it came from several.
+    pub node: NodeId,
+}
+
+/// One call of a module: a run of consecutive layers.
+#[derive(Clone, Debug)]
+pub(crate) struct Block {
+    /// The module's whole path: `layer1.0`.
+    pub name: String,
+    pub parent: Option<BlockId>,
+    /// Indices into [`Network::layers`].
+    pub layers: std::ops::Range<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Tensor {
+    pub name: String,
+    pub origin: Origin,
+    pub shape: ShapeSource,
+    /// The type in the file. The run's precision decides the type of floating-point tensors.
+    pub dtype: DType,
+}
+
+impl Tensor {
+    /// The shape in one run, if it is known.
+    pub fn shape_in<'a>(&'a self, shapes: &'a Shapes) -> Option<&'a [u64]> {
+        match &self.shape {
+            ShapeSource::Like(value) => shapes.shape(*value),
+            ShapeSource::Fixed(shape) => Some(shape),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum ShapeSource {
+    Like(ValueId),
+    Fixed(Dims),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Origin {
+    /// Data fed to the network.
+    Input,
+    /// A trainable weight. Each use of a merged initializer is a parameter of its own.
+    Parameter,
+    /// A stored tensor that is not trained: running statistics, masks, anchors.
+    Buffer,
+    /// A number in the program, which holds no GPU memory. Its value is given when it is constant.
+    Scalar(Option<f64>),
+    /// The output of a layer.
+    Computed,
+}

@@ -1,0 +1,3 @@
+//! Renders results as text, JSON and the other formats.
+
+pub(crate) mod escape;

@@ -1,0 +1,160 @@
+//! The options that take one word from a list.
+
+use std::fmt;
+
+use clap::ValueEnum;
+
+/// Declares a choice whose `Display` is its spelling on the command line.
+macro_rules! choice {
+    ($(#[$meta:meta])* $name:ident { $($variants:tt)* }) => {
+        #[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        $(#[$meta])*
+        #[non_exhaustive]
+        pub enum $name { $($variants)* }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.to_possible_value().map_or(Ok(()), |value| f.pad(value.get_name()))
+            }
+        }
+    };
+}
+
+choice! {
+    /// The framework that runs the network.
+    Framework {
+        #[value(alias = "torch")]
+        Pytorch,
+        #[value(alias = "tf", alias = "keras")]
+        Tensorflow,
+    }
+}
+
+choice! {
+    /// Training, or inference without gradients.
+    #[derive(Default)]
+    Mode {
+        #[default]
+        #[value(alias = "training")]
+        Train,
+        #[value(alias = "inference", alias = "eval")]
+        Infer,
+    }
+}
+
+choice! {
+    /// The floating-point types of the run.
+    #[derive(Default)]
+    Precision {
+        #[default]
+        #[value(alias = "float32")]
+        Fp32,
+        #[value(alias = "amp", alias = "mixed_float16")]
+        AmpFp16,
+        #[value(alias = "mixed_bfloat16")]
+        AmpBf16,
+        #[value(alias = "float16")]
+        Fp16,
+        #[value(alias = "bfloat16")]
+        Bf16,
+    }
+}
+
+choice! {
+    /// The optimizer, with its framework's default settings.
+    #[derive(Default)]
+    Optimizer {
+        Sgd,
+        SgdMomentum,
+        SgdNesterov,
+        #[default]
+        Adam,
+        Adamw,
+        Amsgrad,
+        Adamax,
+        Nadam,
+        Radam,
+        Rmsprop,
+        RmspropMomentum,
+        Adagrad,
+        Adadelta,
+        Lion,
+    }
+}
+
+choice! {
+    /// The loss, applied to every output.
+    Loss {
+        #[value(alias = "ce")]
+        CrossEntropy,
+        Bce,
+        #[value(alias = "l2")]
+        Mse,
+        #[value(alias = "mae")]
+        L1,
+        #[value(alias = "smooth-l1")]
+        Huber,
+        Focal,
+        Dice,
+        #[value(alias = "dice+ce")]
+        DiceCe,
+        #[value(alias = "dice+bce")]
+        DiceBce,
+    }
+}
+
+choice! {
+    /// Whether cuDNN's convolution workspaces are counted.
+    #[derive(Default)]
+    ConvWorkspace {
+        #[default]
+        Auto,
+        None,
+    }
+}
+
+choice! {
+    /// The major version of Keras.
+    Keras {
+        #[value(name = "2")]
+        Two,
+        #[value(name = "3")]
+        Three,
+    }
+}
+
+choice! {
+    /// Where the channel axis of an input is.
+    InputLayout {
+        ChannelsFirst,
+        ChannelsLast,
+    }
+}
+
+choice! {
+    /// Which convolutions had a BatchNorm folded into them.
+    #[derive(Default)]
+    FoldedNorm {
+        /// Those that the file shows; where it has lost the evidence, all that could have
+        #[default]
+        Auto,
+        /// All that could have
+        All,
+        /// None
+        None,
+    }
+}
+
+choice! {
+    /// Whether activation functions overwrite their input.
+    #[derive(Default)]
+    Activations {
+        /// In place, with a wider margin where a copy would cost more
+        #[default]
+        Auto,
+        /// In place wherever PyTorch can
+        InPlace,
+        /// Each makes a new tensor
+        Copy,
+    }
+}
