@@ -1,6 +1,21 @@
 //! Replays a [`Trace`] through a model of a framework's allocator, within a capacity.
 
-use crate::step::{BufferId, Trace};
+mod bfc;
+mod blocks;
+mod caching;
+mod expandable;
+mod free_list;
+#[cfg(test)]
+mod tests;
+
+use crate::step::{BufferId, Event, Kind, Trace};
+use bfc::Bfc;
+use blocks::{BlockId, Blocks};
+use caching::Caching;
+use expandable::Expandable;
+
+/// More than any trace allocates, with room for its rounding.
+const UNLIMITED: u64 = 1 << 63;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Allocator {
@@ -43,6 +58,68 @@ pub(crate) struct Failure {
 }
 
 /// `capacity` is what the allocator may take; `None` is no limit.
-pub(crate) fn replay(_trace: &Trace, _allocator: Allocator, _capacity: Option<u64>) -> Replay {
-    Replay::default()
+pub(crate) fn replay(trace: &Trace, allocator: Allocator, capacity: Option<u64>) -> Replay {
+    let capacity = capacity.map_or(UNLIMITED, |bytes| bytes.min(UNLIMITED));
+    match allocator {
+        Allocator::Caching => run(trace, Caching::new(capacity)),
+        Allocator::Expandable => run(trace, Expandable::new(capacity)),
+        Allocator::Bfc { growth } => run(trace, Bfc::new(capacity, growth)),
+    }
+}
+
+/// What the allocators have in common. Requests are never for 0 bytes.
+trait Heap {
+    /// A live block, or `None` if there is no room even after releasing what can be released.
+    fn allocate(&mut self, bytes: u64) -> Option<BlockId>;
+    fn free(&mut self, id: BlockId);
+    fn blocks(&self) -> &Blocks;
+    fn reserved(&self) -> u64;
+    fn retries(&self) -> u32;
+    fn largest_free(&self) -> u64;
+    /// The size that the framework's error prints for a request.
+    fn printed_size(bytes: u64) -> u64;
+}
+
+fn run<H: Heap>(trace: &Trace, mut heap: H) -> Replay {
+    let mut replay = Replay::default();
+    let mut placed: Vec<Option<BlockId>> = vec![None; trace.buffers.len()];
+    let (mut tensors, mut allocated) = (0, 0);
+    let tensor_bytes = |id| Some(trace.buffer(id)).filter(|buffer| buffer.kind.is_tensor()).map_or(0, |b| b.bytes);
+    for (index, &event) in trace.events.iter().enumerate() {
+        match event {
+            Event::Allocate(id) if trace.buffer(id).bytes == 0 => {}
+            Event::Allocate(id) => match heap.allocate(trace.buffer(id).bytes) {
+                Some(block) => {
+                    placed[id.0 as usize] = Some(block);
+                    tensors += tensor_bytes(id);
+                    allocated += heap.blocks()[block].size;
+                    replay.tensors = replay.tensors.max(tensors);
+                    replay.reserved = replay.reserved.max(heap.reserved());
+                    if allocated > replay.allocated {
+                        (replay.allocated, replay.peak_event) = (allocated, index);
+                    }
+                }
+                None if trace.buffer(id).kind == Kind::Workspace => replay.refused.push(id),
+                None => {
+                    replay.failure = Some(Failure {
+                        event: index,
+                        buffer: id,
+                        requested: H::printed_size(trace.buffer(id).bytes),
+                        allocated,
+                        reserved: heap.reserved(),
+                        largest_free: heap.largest_free(),
+                    });
+                    break;
+                }
+            },
+            Event::Free(id) => {
+                if let Some(block) = placed[id.0 as usize].take() {
+                    tensors -= tensor_bytes(id);
+                    allocated -= heap.blocks()[block].size;
+                    heap.free(block);
+                }
+            }
+        }
+    }
+    Replay { retries: heap.retries(), ..replay }
 }
