@@ -1,0 +1,243 @@
+//! The layers and effects that are to blame for a peak.
+
+use std::cmp::Reverse;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::Serialize;
+
+use super::budget::Budget;
+use super::holdings::{Part, layer_name};
+use super::outcome::{Outcome, Verdict, less_margin};
+use crate::graph::{Bytes, element_count, spell};
+use crate::recover::{LayerId, Op};
+use crate::run::Run;
+use crate::step::{Buffer, BufferId, Kind};
+
+/// The most findings of one rule. Nodes that could not be analysed are all listed.
+const MOST_PER_RULE: usize = 5;
+
+/// Many CUDA kernels index with signed 32-bit integers.
+const MOST_ELEMENTS: u64 = i32::MAX as u64;
+
+/// An activation is large from this share of the live tensors, in a run that does not fit...
+const LARGE_SHARE_OF_PEAK: f64 = 0.02;
+/// ...or from this share of the capacity, in one that does.
+const LARGE_SHARE_OF_CAPACITY: f64 = 0.05;
+/// One layer's weights, or a data set, are large from this share of the capacity.
+const FIXED_SHARE: f64 = 0.15;
+
+/// Something about a run that its owner should know.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// The stable name of the kind of finding, such as `large-activation`.
+    pub rule: &'static str,
+    /// The layer, as its framework names it.
+    pub layer: Option<String>,
+    /// The shape of the tensor concerned.
+    pub shape: Option<Vec<u64>>,
+    /// The memory concerned.
+    pub bytes: Option<Bytes>,
+    /// A sentence that stands alone. It may quote names from the model, unescaped.
+    pub message: String,
+}
+
+impl Finding {
+    fn general(rule: &'static str, bytes: Option<Bytes>, message: String) -> Self {
+        Self { rule, layer: None, shape: None, bytes, message }
+    }
+}
+
+/// The findings on a run, the gravest first. `alive` are the buffers at its peak.
+pub(super) fn find(run: &Run, budget: &Budget, outcome: &Outcome, alive: &[BufferId]) -> Vec<Finding> {
+    let evidence = Evidence { run, budget, outcome, alive };
+    let mut findings = evidence.unknown_operators();
+    findings.extend(evidence.shared_memory());
+    findings.extend(evidence.tensors_past_the_card());
+    findings.extend(evidence.fragmentation());
+    findings.extend(evidence.large_weights());
+    findings.extend(evidence.data_set());
+    findings.extend(evidence.too_many_elements());
+    findings.extend(evidence.large_activations());
+    findings.extend(evidence.refused_workspaces());
+    findings
+}
+
+struct Evidence<'a> {
+    run: &'a Run,
+    budget: &'a Budget,
+    outcome: &'a Outcome,
+    alive: &'a [BufferId],
+}
+
+impl<'a> Evidence<'a> {
+    fn unknown_operators(&self) -> Vec<Finding> {
+        let findings = self.outcome.step.gaps.iter().map(|gap| Finding {
+            layer: Some(gap.node.clone()),
+            ..Finding::general("unknown-operator", None, format!("{} ({}): {}", gap.node, gap.op, gap.reason))
+        });
+        findings.collect()
+    }
+
+    fn shared_memory(&self) -> Option<Finding> {
+        let card = self.budget.card.as_ref().filter(|_| self.budget.is_nominal())?;
+        let message = format!(
+            "the {} shares its RAM with the system, and only the free part counts: give it with --memory \
+             (`free -h` shows it as available)",
+            card.name
+        );
+        (self.outcome.verdict != Some(Verdict::Oom)).then(|| Finding::general("shared-memory", None, message))
+    }
+
+    fn tensors_past_the_card(&self) -> Vec<Finding> {
+        let buffers = self.outcome.step.trace.buffers.iter();
+        let too_large = buffers.filter(|buffer| buffer.kind != Kind::Workspace && self.exceeds_card(buffer));
+        self.largest("tensor-exceeds-card", too_large, |_| ", which alone is more than the limit".to_owned())
+    }
+
+    fn fragmentation(&self) -> Option<Finding> {
+        let (failure, capacity) = (self.outcome.failure.as_ref()?, self.budget.capacity?);
+        let (limit, when) = match self.outcome.verdict {
+            Some(Verdict::Tight) => (less_margin(capacity, self.outcome.margin), "with the margin kept free, "),
+            _ => (capacity, ""),
+        };
+        let buffer = self.outcome.step.trace.buffer(failure.buffer);
+        let free = limit.saturating_sub(failure.allocated);
+        // If the tensors overflow later anyway, it does not matter why the first request failed.
+        (self.outcome.peak.tensors.0 <= limit && failure.requested <= free).then(|| Finding {
+            message: format!(
+                "{when}{} is free when {} is asked for, but the largest piece is {}",
+                Bytes(free),
+                Bytes(failure.requested),
+                Bytes(failure.largest_free.max(limit.saturating_sub(failure.reserved)).min(failure.requested)),
+            ),
+            bytes: Some(Bytes(free)),
+            ..self.about("fragmentation", buffer, "")
+        })
+    }
+
+    fn large_weights(&self) -> Vec<Finding> {
+        // Gradients are short-lived, so a layer's cost is taken over the run and not at the peak.
+        let trace = &self.outcome.step.trace;
+        let threshold = self.share_of_limit(FIXED_SHARE);
+        let mut layers: FxHashMap<LayerId, (u64, &Buffer)> = FxHashMap::default();
+        for buffer in self.alive_buffers().filter(|buffer| buffer.kind == Kind::Weight) {
+            if let Some(layer) = buffer.layer {
+                let (_, largest) = layers.entry(layer).or_insert((0, buffer));
+                *largest = if buffer.bytes > largest.bytes { buffer } else { largest };
+            }
+        }
+        let mut seen = FxHashSet::default();
+        for buffer in trace.buffers.iter().filter(|buffer| Part::of(buffer.kind).is_fixed()) {
+            if let Some((sum, weight)) = buffer.layer.and_then(|layer| layers.get_mut(&layer))
+                && buffer.shape == weight.shape
+                && buffer.bytes >= threshold / 16
+                && seen.insert((buffer.layer, buffer.kind, buffer.role))
+            {
+                *sum += buffer.bytes;
+            }
+        }
+        let mut large: Vec<_> = layers.into_iter().filter(|(_, (sum, _))| *sum >= threshold.max(1)).collect();
+        large.sort_by_key(|&(layer, (sum, _))| (Reverse(sum), layer));
+        large.truncate(MOST_PER_RULE);
+        large.into_iter().map(|(layer, (sum, weight))| self.heavy_layer(layer, weight, sum)).collect()
+    }
+
+    fn heavy_layer(&self, layer: LayerId, weight: &Buffer, sum: u64) -> Finding {
+        let state = match sum > weight.bytes {
+            true => format!(", and {} with its gradient and optimizer state", Bytes(sum)),
+            false => String::new(),
+        };
+        let cure = match self.outcome.step.network.layer(layer).op {
+            Op::Linear | Op::MatMul => "; pool before this dense layer, or make it narrower",
+            _ => "",
+        };
+        let ending = format!("{state}, at any batch size{cure}");
+        Finding { bytes: Some(Bytes(sum)), ..self.about("large-weights", weight, &ending) }
+    }
+
+    fn data_set(&self) -> Option<Finding> {
+        let bytes = Bytes(self.run.fit_array.iter().fold(0, |sum, array| array.0.saturating_add(sum)));
+        let message = format!("the arrays passed to fit() hold {bytes} of the card at any batch size");
+        (bytes.0 > self.share_of_limit(FIXED_SHARE)).then(|| Finding::general("dataset-on-gpu", Some(bytes), message))
+    }
+
+    fn too_many_elements(&self) -> Vec<Finding> {
+        let buffers = self.outcome.step.trace.buffers.iter().filter(|buffer| {
+            // Data sets and opaque blocks are traced as bytes, which no kernel indexes as one tensor.
+            buffer.bytes > MOST_ELEMENTS
+                && buffer.kind.is_tensor()
+                && buffer.shape.len() > 1
+                && element_count(&buffer.shape).is_none_or(|count| count > MOST_ELEMENTS)
+        });
+        self.largest("too-many-elements", buffers, |_| {
+            ", and has 2^31 elements or more, which some CUDA kernels refuse".to_owned()
+        })
+    }
+
+    fn large_activations(&self) -> Vec<Finding> {
+        let peak = self.outcome.peak.tensors.0 as f64;
+        let threshold = match self.outcome.verdict {
+            Some(Verdict::Fits) => self.share_of_limit(LARGE_SHARE_OF_CAPACITY),
+            _ => (peak * LARGE_SHARE_OF_PEAK) as u64,
+        };
+        let large = self.alive_buffers().filter(|buffer| {
+            Part::of(buffer.kind) == Part::Activations && buffer.bytes >= threshold && !self.exceeds_card(buffer)
+        });
+        self.largest("large-activation", large, |buffer| {
+            format!(", {:.0}% of the live tensors", buffer.bytes as f64 / peak * 100.0)
+        })
+    }
+
+    fn refused_workspaces(&self) -> Option<Finding> {
+        let refused = || self.outcome.replay.refused.iter().map(|&id| self.outcome.step.trace.buffer(id));
+        let largest = refused().min_by_key(|buffer| Reverse(buffer.bytes))?;
+        let layer = layer_name(&self.outcome.step, largest.layer);
+        let others = match refused().map(|buffer| buffer.layer).collect::<FxHashSet<_>>().len() - 1 {
+            0 => String::new(),
+            1 => ", nor for that of 1 more layer".to_owned(),
+            count => format!(", nor for those of {count} more layers"),
+        };
+        let message = format!(
+            "there is no room for the {} workspace of {}{others}; the run goes on with slower kernels",
+            Bytes(largest.bytes),
+            layer.as_deref().unwrap_or("a kernel"),
+        );
+        Some(Finding { layer, ..Finding::general("workspace-refused", Some(Bytes(largest.bytes)), message) })
+    }
+
+    /// One finding for each of the layers that own the largest of `buffers`.
+    fn largest(
+        &self,
+        rule: &'static str,
+        buffers: impl Iterator<Item = &'a Buffer>,
+        ending: impl Fn(&Buffer) -> String,
+    ) -> Vec<Finding> {
+        let mut buffers: Vec<_> = buffers.collect();
+        buffers.sort_by_key(|buffer| (Reverse(buffer.bytes), buffer.kind));
+        let mut seen = FxHashSet::default();
+        let distinct = buffers.into_iter().filter(|buffer| seen.insert(buffer.layer));
+        distinct.take(MOST_PER_RULE).map(|buffer| self.about(rule, buffer, &ending(buffer))).collect()
+    }
+
+    fn about(&self, rule: &'static str, buffer: &Buffer, ending: &str) -> Finding {
+        let layer = layer_name(&self.outcome.step, buffer.layer);
+        let owner = layer.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
+        let message = format!("{owner}{} {} takes {}{ending}", buffer.role, spell(&buffer.shape), Bytes(buffer.bytes));
+        Finding { rule, layer, shape: Some(buffer.shape.to_vec()), bytes: Some(Bytes(buffer.bytes)), message }
+    }
+
+    fn alive_buffers(&self) -> impl Iterator<Item = &'a Buffer> {
+        let trace = &self.outcome.step.trace;
+        self.alive.iter().map(|&id| trace.buffer(id))
+    }
+
+    fn exceeds_card(&self, buffer: &Buffer) -> bool {
+        self.budget.capacity.is_some_and(|capacity| buffer.bytes > capacity)
+    }
+
+    /// A share of the capacity; with no card, of the peak.
+    fn share_of_limit(&self, share: f64) -> u64 {
+        (self.budget.capacity.unwrap_or(self.outcome.peak.device.0) as f64 * share) as u64
+    }
+}

@@ -1,0 +1,131 @@
+//! What is on the card at one moment of a step, and whose it is.
+
+use serde::Serialize;
+
+use super::outcome::Outcome;
+use crate::graph::Bytes;
+use crate::model::Step;
+use crate::recover::LayerId;
+use crate::step::{BufferId, Event, Kind, Phase};
+
+/// A place in the run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub(crate) struct Moment {
+    /// Counted from 1; 0 is the setup.
+    pub step: u32,
+    pub phase: &'static str,
+    pub layer: Option<String>,
+    /// The framework's name for the operation.
+    pub operation: Option<&'static str>,
+}
+
+/// The kinds of buffer as reports group them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Part {
+    Weights,
+    Optimizer,
+    Gradients,
+    Inputs,
+    Activations,
+    Workspace,
+}
+
+impl Part {
+    pub const ALL: [Self; 6] =
+        [Self::Weights, Self::Optimizer, Self::Gradients, Self::Inputs, Self::Activations, Self::Workspace];
+
+    pub fn of(kind: Kind) -> Self {
+        match kind {
+            Kind::Weight => Self::Weights,
+            Kind::Optimizer => Self::Optimizer,
+            Kind::Gradient => Self::Gradients,
+            Kind::Input => Self::Inputs,
+            Kind::Activation | Kind::ActivationGradient => Self::Activations,
+            Kind::Temporary | Kind::Workspace => Self::Workspace,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Weights => "weights",
+            Self::Optimizer => "optimizer",
+            Self::Gradients => "gradients",
+            Self::Inputs => "inputs",
+            Self::Activations => "activations",
+            Self::Workspace => "workspace",
+        }
+    }
+
+    /// Whether its size is the same at every batch.
+    pub fn is_fixed(self) -> bool {
+        matches!(self, Self::Weights | Self::Optimizer | Self::Gradients)
+    }
+}
+
+/// What the peak is made of: each part by name. The parts add up to the `device` peak.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Breakdown(pub Vec<(&'static str, Bytes)>);
+
+impl Serialize for Breakdown {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().copied())
+    }
+}
+
+pub(super) fn phase_name(phase: Phase) -> &'static str {
+    match phase {
+        Phase::Setup => "setup",
+        Phase::Data => "data",
+        Phase::Forward => "forward",
+        Phase::Loss => "loss",
+        Phase::Backward => "backward",
+        Phase::Optimizer => "optimizer",
+        Phase::Validation => "validation",
+    }
+}
+
+pub(super) fn layer_name(step: &Step, layer: Option<LayerId>) -> Option<String> {
+    layer.map(|layer| step.network.layer(layer).name.clone())
+}
+
+impl Outcome {
+    /// The buffers that hold memory just after `event`, in the order of their allocation.
+    pub(crate) fn alive_at(&self, event: usize) -> Vec<BufferId> {
+        let trace = &self.step.trace;
+        let mut alive = vec![false; trace.buffers.len()];
+        for &event in trace.events.iter().take(event + 1) {
+            match event {
+                Event::Allocate(id) => alive[id.0 as usize] = trace.buffer(id).bytes > 0,
+                Event::Free(id) => alive[id.0 as usize] = false,
+            }
+        }
+        for id in &self.replay.refused {
+            alive[id.0 as usize] = false;
+        }
+        (0..).map(BufferId).zip(alive).filter_map(|(id, alive)| alive.then_some(id)).collect()
+    }
+
+    pub(crate) fn alive_at_peak(&self) -> Vec<BufferId> {
+        self.alive_at(self.replay.peak_event)
+    }
+
+    pub(crate) fn moment(&self, event: usize) -> Moment {
+        let activity = self.step.trace.activity_at(event);
+        Moment {
+            step: activity.step,
+            phase: phase_name(activity.phase),
+            layer: layer_name(&self.step, activity.layer),
+            operation: Some(activity.operation).filter(|operation| !operation.is_empty()),
+        }
+    }
+
+    pub(super) fn breakdown(&self, alive: &[BufferId]) -> Breakdown {
+        let mut sums = [0; Part::ALL.len()];
+        for buffer in alive.iter().map(|&id| self.step.trace.buffer(id)) {
+            sums[Part::of(buffer.kind) as usize] += buffer.bytes;
+        }
+        let slack = self.peak.reserved.0.saturating_sub(sums.iter().sum());
+        let outside = [("slack", Bytes(slack)), ("context", Bytes(self.peak.device.0 - self.peak.reserved.0))];
+        Breakdown(Part::ALL.iter().map(|&part| (part.name(), Bytes(sums[part as usize]))).chain(outside).collect())
+    }
+}
