@@ -1,14 +1,15 @@
 //! A loaded model, and the path from it to the trace of one run.
 
+use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::error::{Error, Result};
-use crate::graph::Graph;
-use crate::recover::Network;
-use crate::run::{Framework, Loss, Run};
+use crate::error::Result;
+use crate::graph::{Graph, NodeId};
+use crate::recover::{Layer, LayerId, Network, Op, recover};
+use crate::run::{FoldedNorm, Framework, Keras, Loss, Run};
 use crate::shape::{Shaper, Shapes};
-use crate::step::{Architecture, Trace};
+use crate::step::{self, Architecture, Job, Trace, Traced};
 
 /// An ONNX model without its weights. Load it once, then ask about any number of runs.
 #[derive(Debug)]
@@ -16,7 +17,11 @@ pub struct Model {
     name: String,
     graph: Graph,
     shaper: Shaper,
+    networks: Mutex<Vec<(Reading, Arc<Network>)>>,
 }
+
+/// The options that decide which network is recovered from a file.
+type Reading = (Framework, FoldedNorm, Option<Keras>);
 
 /// One run of a model, traced but not yet put through an allocator.
 #[derive(Debug)]
@@ -57,7 +62,7 @@ impl Model {
     fn new(name: String, graph: Result<Graph>) -> Result<Self> {
         let graph = graph.map_err(|error| error.at(&name))?;
         let shaper = Shaper::new(&graph).map_err(|error| error.at(&name))?;
-        Ok(Self { name, graph, shaper })
+        Ok(Self { name, graph, shaper, networks: Mutex::default() })
     }
 
     /// The path or name that the model was loaded under.
@@ -86,7 +91,59 @@ impl Model {
     }
 
     /// Traces one run. Searches call this for every candidate, from many threads.
-    pub(crate) fn step(&self, _run: &Run, _architecture: Architecture) -> Result<Step> {
-        Err(Error::option("no framework is supported"))
+    pub(crate) fn step(&self, run: &Run, architecture: Architecture) -> Result<Step> {
+        let framework = self.framework(run);
+        run.refuse_unused(framework)?;
+        let shapes = self.shapes(run)?;
+        let validation =
+            run.validation().map(|run| self.shapes(&run).map_err(|error| error.at("validation"))).transpose()?;
+        let network = self.network(&shapes, framework, run)?;
+        let loss = run.loss.unwrap_or_else(|| step::usual_loss(&network, &shapes));
+        let (graph, validation) = (&self.graph, validation.as_ref());
+        let job = Job { graph, network: &network, shapes: &shapes, validation, run, loss, architecture };
+        let Traced { trace, assumptions, doubt, unknown } =
+            step::trace(&job, framework).map_err(|error| error.at(&self.name))?;
+        let gaps = self.gaps(&network, &shapes, unknown);
+        Ok(Step { doubt: doubt + network.doubt, network, shapes, trace, framework, loss, assumptions, gaps })
+    }
+
+    fn network(&self, shapes: &Shapes, framework: Framework, run: &Run) -> Result<Arc<Network>> {
+        let reading = (framework, run.folded_norm, run.keras);
+        let mut networks = self.networks.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, network)) = networks.iter().find(|(known, _)| *known == reading) {
+            return Ok(network.clone());
+        }
+        let network = Arc::new(recover(&self.graph, shapes, framework, run).map_err(|error| error.at(&self.name))?);
+        // Missing shapes leave holes in a network, and another size might fill them.
+        if shapes.unknown.is_empty() {
+            networks.push((reading, network.clone()));
+        }
+        Ok(network)
+    }
+
+    /// Every node that keeps the trace from being whole, in the file's order.
+    fn gaps(&self, network: &Network, shapes: &Shapes, unknown: Vec<(LayerId, String)>) -> Vec<Gap> {
+        let is_shaped = |layer: &&Layer| {
+            layer.inputs.iter().chain(&layer.outputs).all(|&tensor| network.tensor(tensor).shape_in(shapes).is_some())
+        };
+        let unshaped = network.layers.iter().find(|layer| !is_shaped(layer));
+        let mut reasons: BTreeMap<NodeId, String> = BTreeMap::new();
+        reasons.extend(unknown.into_iter().map(|(layer, reason)| (network.layer(layer).node, reason)));
+        reasons.extend(network.layers.iter().filter_map(|layer| match &layer.op {
+            Op::Unknown(reason) if !reason.is_empty() => Some((layer.node, reason.clone())),
+            Op::Unknown(_) if is_shaped(&layer) => {
+                Some((layer.node, "its axes are not known before it runs".to_owned()))
+            }
+            _ => None,
+        }));
+        if let Some(layer) = unshaped {
+            reasons.extend(shapes.unknown.iter().cloned());
+            if reasons.is_empty() {
+                reasons.insert(layer.node, "its shape is not known".to_owned());
+            }
+        }
+        let gap =
+            |(id, reason)| Gap { node: self.graph.node(id).name.clone(), op: self.graph.node(id).op.clone(), reason };
+        reasons.into_iter().map(gap).collect()
     }
 }

@@ -3,7 +3,7 @@
 //! It is recovered once for a model and holds no size that depends on the batch or the resolution:
 //! each tensor names the graph value whose shape it has.
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::op::Op;
 use crate::graph::{DType, Dims, NodeId, ValueId};
@@ -55,6 +55,32 @@ impl Network {
     pub fn add_tensor(&mut self, tensor: Tensor) -> TensorId {
         self.tensors.push(tensor);
         TensorId(self.tensors.len() as u32 - 1)
+    }
+
+    /// Adds a vector of weights or statistics that the file has lost.
+    pub fn add_vector(&mut self, name: String, origin: Origin, length: u64) -> TensorId {
+        self.add_tensor(Tensor { name, origin, shape: ShapeSource::Fixed(smallvec![length]), dtype: DType::Float32 })
+    }
+
+    /// Gives `layer` a new result of the same shape, and returns a layer that makes the old result from it.
+    pub fn split_off(
+        &mut self,
+        layer: &mut Layer,
+        op: Op,
+        operands: impl IntoIterator<Item = TensorId>,
+    ) -> Option<Layer> {
+        let result = *layer.outputs.first()?;
+        let between = self.add_tensor(self.tensor(result).clone());
+        layer.outputs[0] = between;
+        let inputs = [between].into_iter().chain(operands).collect();
+        Some(Layer {
+            name: layer.name.clone(),
+            op,
+            inputs,
+            outputs: smallvec![result],
+            block: layer.block,
+            node: layer.node,
+        })
     }
 }
 

@@ -1,5 +1,6 @@
 //! The description of a run. Flags, the gate's keys and Python's keywords all come from [`Run`].
 
+mod applicable;
 mod choices;
 mod values;
 

@@ -1,13 +1,16 @@
 //! Turns layers into a [`Trace`]: the allocations and frees that a framework makes to run them.
 
+mod cudnn;
+mod pytorch;
 mod tensorflow;
 mod trace;
 
 pub(crate) use trace::{Activity, Buffer, BufferId, Event, Kind, Phase, Recorder, Span, Trace};
 
+use crate::error::Result;
 use crate::graph::Graph;
-use crate::recover::Network;
-use crate::run::{Loss, Run};
+use crate::recover::{LayerId, Network, Op, Unary};
+use crate::run::{Framework, Loss, Run};
 use crate::shape::Shapes;
 
 /// A card's compute capability, which decides the kernels that run on it: 86 is 8.6.
@@ -36,5 +39,26 @@ pub(crate) struct Traced {
     /// The share of the peak by which those guesses could fall short.
     pub doubt: f64,
     /// Layers that the framework has no rule for here, each with the reason.
-    pub unknown: Vec<(crate::recover::LayerId, String)>,
+    pub unknown: Vec<(LayerId, String)>,
+}
+
+pub(crate) fn trace(job: &Job<'_>, framework: Framework) -> Result<Traced> {
+    match framework {
+        Framework::Pytorch => pytorch::trace(job),
+        Framework::Tensorflow => tensorflow::trace(job),
+    }
+}
+
+/// The loss that the first output suggests: one channel is a mask or a score, a tanh makes an
+/// image, and anything else is taken for class scores.
+pub(crate) fn usual_loss(network: &Network, shapes: &Shapes) -> Loss {
+    let Some(&output) = network.outputs.first() else { return Loss::Mse };
+    let shape = network.tensor(output).shape_in(shapes).unwrap_or_default();
+    let last = network.layers.iter().rev().find(|layer| !matches!(layer.op, Op::Reshape | Op::Transpose { .. }));
+    match last.map(|layer| &layer.op) {
+        Some(Op::Unary(Unary::Tanh)) => Loss::Mse,
+        Some(Op::Unary(Unary::Sigmoid)) => Loss::Bce,
+        _ if shape.len() < 2 || shape[1] == 1 || shape.last() == Some(&1) => Loss::Bce,
+        _ => Loss::CrossEntropy,
+    }
 }
