@@ -1,8 +1,21 @@
 //! The known cards, and how much of each a framework's allocator can use.
 
+mod detect;
+mod names;
+mod overhead;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::sync::LazyLock;
+
+pub(crate) use detect::detect;
+pub(crate) use overhead::Breakdown;
+
 use crate::error::{Error, Result};
-use crate::run::Framework;
 use crate::step::Architecture;
+use names::Spelling;
+use table::Line;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Card {
@@ -11,36 +24,81 @@ pub(crate) struct Card {
     /// The name for people: `GeForce RTX 3090`.
     pub name: String,
     pub architecture: Architecture,
-    /// What CUDA reports as the card's memory.
+    /// The size on the box.
+    pub gb: u64,
+    /// What nvidia-smi reports as the card's memory.
     pub total: u64,
+    /// The part of `total` that CUDA never sees.
+    driver: u64,
+    /// Streaming multiprocessors, which decide the size of the context.
+    sms: u64,
     /// Whether the memory is the system's RAM, as on a Jetson.
     pub shared: bool,
     /// Whether it is common enough to be suggested.
     pub usual: bool,
-}
-
-impl Card {
-    /// What a working process holds outside the allocator: the CUDA context and the libraries.
-    pub fn context(&self, _framework: Framework) -> u64 {
-        0
-    }
-
-    /// What the framework's allocator may use when nothing else runs on the card.
-    pub fn capacity(&self, _framework: Framework) -> u64 {
-        self.total
-    }
+    /// On this machine's card, what other processes hold right now. It is not deducted.
+    pub in_use: Option<u64>,
+    /// A sentence for the report, if the choice of card was a guess.
+    pub note: Option<String>,
 }
 
 pub(crate) fn all() -> &'static [Card] {
-    &[]
+    static ALL: LazyLock<Vec<Card>> = LazyLock::new(|| table::lines().map(Line::card).collect());
+    &ALL
 }
 
 /// The card of this name, in any usual spelling. The error suggests near names.
 pub(crate) fn find(name: &str) -> Result<Card> {
-    Err(Error::option(format!("no card is called '{name}'")))
+    let wanted = Spelling::of(name);
+    let sizes = sizes_of(&wanted);
+    let ids = |cards: &[Card]| cards.iter().map(|card| card.id.clone()).collect::<Vec<_>>();
+    let chosen = match wanted.gb {
+        Some(gb) => sizes.iter().find(|card| card.gb == gb),
+        None => sizes.iter().find(|card| Spelling::of(&card.id).gb.is_none()).or(sizes.first()),
+    };
+    let Some(mut card) = chosen.cloned() else {
+        return Err(unknown(name, if sizes.is_empty() { near(&wanted) } else { ids(&sizes) }));
+    };
+    if wanted.gb.is_none() && sizes.len() > 1 {
+        let others: Vec<_> = ids(&sizes).into_iter().filter(|id| *id != card.id).collect();
+        card.note = Some(format!("'{name}' is read as the {}; there is also {}.", card.name, others.join(" and ")));
+    }
+    Ok(card)
 }
 
-/// This machine's first card, if it has one. Only the command line calls this.
-pub(crate) fn detect() -> Option<Card> {
-    None
+/// The cards of one model, smallest first.
+fn sizes_of(wanted: &Spelling) -> Vec<Card> {
+    // An id holds the digits of its model, which rules out most lines at little cost.
+    let digits: String = wanted.model.chars().skip_while(|c| !c.is_ascii_digit()).take(1).collect();
+    let of_model = |model: &str| -> Vec<(bool, Line)> {
+        let lines = table::lines().filter(|line| line.id.contains(&digits)).map(|line| (Spelling::of(line.id), line));
+        lines.filter(|(known, _)| known.model == model).map(|(known, line)| (known.pcie, line)).collect()
+    };
+    let mut lines = of_model(&wanted.model);
+    // Before the RTX 30 series a laptop card had the memory of its namesake.
+    if let Some(model) = wanted.model.strip_suffix("laptop").filter(|model| model.starts_with(['1', '2'])) {
+        lines = of_model(model);
+        lines.retain(|(_, line)| line.card().architecture.0 < 80);
+    }
+    let pcie = wanted.pcie && lines.iter().any(|(pcie, _)| *pcie);
+    let mut cards: Vec<_> = lines.into_iter().filter(|line| line.0 == pcie).map(|(_, line)| line.card()).collect();
+    cards.sort_by_key(|card| card.total);
+    cards
+}
+
+fn near(wanted: &Spelling) -> Vec<String> {
+    let closeness = |id| {
+        let model = Spelling::of(id).model;
+        let contains = wanted.model.len() >= 3 && (model.contains(&wanted.model) || wanted.model.contains(&model));
+        strsim::normalized_damerau_levenshtein(&model, &wanted.model) + if contains { 0.3 } else { 0.0 }
+    };
+    let mut ranked: Vec<_> = table::lines().map(|line| (closeness(line.id), line.id)).collect();
+    ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+    ranked.iter().take(3).filter(|(closeness, _)| *closeness >= 0.5).map(|(_, id)| (*id).to_owned()).collect()
+}
+
+fn unknown(name: &str, near: Vec<String>) -> Error {
+    let guess = if near.is_empty() { String::new() } else { format!("did you mean {}? ", near.join(" or ")) };
+    Error::option(format!("no card is called '{name}'"))
+        .with_hint(format!("{guess}`vramplan gpus` lists the known cards; for any other, give --memory"))
 }

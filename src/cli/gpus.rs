@@ -1,11 +1,147 @@
 //! `vramplan gpus`.
 
-use super::Answer;
-use crate::error::{Error, Result};
+use clap::ValueEnum;
+use comfy_table::{CellAlignment, Table, presets};
+use serde::Serialize;
 
+use super::{Answer, Status};
+use crate::cards::{self, Breakdown, Card};
+use crate::error::Result;
+use crate::graph::{Bytes, MIB};
+use crate::report::{self, escape};
+use crate::run::Framework;
+
+/// List the known cards, and how much of each PyTorch and TensorFlow can use
 #[derive(clap::Args)]
-pub(super) struct Args {}
+#[command(after_help = "Examples:
+  vramplan gpus
+  vramplan gpus gtx1080 rtx3070    # why 8 GB is not the same on both
+  vramplan gpus --detect --format json")]
+pub(super) struct Args {
+    /// Show how the limits of these cards come about
+    #[arg(value_name = "NAME")]
+    names: Vec<String>,
 
-pub(super) fn run(_args: Args) -> Result<Answer> {
-    Err(Error::option("this command is not available"))
+    /// The same for this machine's card
+    #[arg(long)]
+    detect: bool,
+
+    /// The output format
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+pub(super) fn run(args: Args) -> Result<Answer> {
+    let mut chosen = args.names.iter().map(|name| cards::find(name)).collect::<Result<Vec<_>>>()?;
+    if args.detect {
+        chosen.push(cards::detect().ok_or_else(|| {
+            crate::Error::option("this machine shows no NVIDIA card")
+                .with_hint("check that nvidia-smi runs, and what CUDA_VISIBLE_DEVICES says")
+        })?);
+    }
+    let text = match (args.format, chosen.is_empty()) {
+        (Format::Text, true) => list(cards::all()),
+        (Format::Text, false) => compare(&chosen),
+        (Format::Json, true) => json(cards::all()),
+        (Format::Json, false) => json(&chosen),
+    };
+    Ok(Answer { text, status: Status::Clear })
+}
+
+fn capability(card: &Card) -> String {
+    format!("{}.{}", card.architecture.0 / 10, card.architecture.0 % 10)
+}
+
+/// The first `text_columns` are set left, and the figures right.
+fn table(rows: impl IntoIterator<Item = Vec<String>>, text_columns: usize) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).add_rows(rows);
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        column.set_cell_alignment(if index < text_columns { CellAlignment::Left } else { CellAlignment::Right });
+    }
+    table.trim_fmt() + "\n"
+}
+
+const SHARED: &str = "A Jetson shares the system's RAM, so its figures are guesses: give what is free as --memory.\n";
+
+fn list(cards: &[Card]) -> String {
+    let header = ["--gpu", "Card", "Compute", "Total", "PyTorch", "TensorFlow"].map(String::from).to_vec();
+    let rows = cards.iter().map(|card| {
+        let usable = |framework| format!("{}{}", if card.shared { "~" } else { "" }, Bytes(card.capacity(framework)));
+        let (id, name, total) = (card.id.clone(), card.name.clone(), Bytes(card.total).to_string());
+        vec![id, name, capability(card), total, usable(Framework::Pytorch), usable(Framework::Tensorflow)]
+    });
+    format!(
+        "{}\nThe last two columns are what each framework's allocator can use on Linux, with the card to itself.\n\
+         {SHARED}`vramplan gpus NAME...` shows where the rest goes.\n",
+        table([header].into_iter().chain(rows), 2)
+    )
+}
+
+fn compare(cards: &[Card]) -> String {
+    let row = |label: &str, cell: &dyn Fn(&Card) -> String| -> Vec<String> {
+        [label.to_owned()].into_iter().chain(cards.iter().map(cell)).collect()
+    };
+    let part = |label, framework, part: fn(Breakdown) -> Bytes| {
+        row(label, &|card| format!("{} MiB", part(card.breakdown(framework)).0 / MIB))
+    };
+    let (torch, tensorflow) = (Framework::Pytorch, Framework::Tensorflow);
+    let any_shared = cards.iter().any(|card| card.shared);
+    let rows = [
+        Some(row("", &|card| escape::terminal(&card.name).into_owned())),
+        Some(row("Compute capability", &capability)),
+        Some(part("Total", torch, |parts| parts.total)),
+        Some(part("- kept by the driver", torch, |parts| parts.driver)),
+        any_shared.then(|| part("- the system (a guess)", torch, |parts| parts.system)),
+        Some(part("- CUDA context", torch, |parts| parts.context)),
+        Some(row("PyTorch", &|_| String::new())),
+        Some(part("  - libraries", torch, |parts| parts.libraries)),
+        Some(part("  = usable", torch, |parts| parts.usable)),
+        Some(row("TensorFlow", &|_| String::new())),
+        Some(part("  - reserve", tensorflow, |parts| parts.reserve)),
+        Some(part("  = usable", tensorflow, |parts| parts.usable)),
+    ];
+    let mut text = table(rows.into_iter().flatten(), 1);
+    text += "\nTensorFlow's reserve grows with compute capability: 500 MiB up to 6.x, 1050 on 7.x, 1536 on 8.x, then 1800.\n";
+    text += if any_shared { SHARED } else { "" };
+    for card in cards {
+        text.extend(card.note.iter().map(|note| format!("{}\n", escape::terminal(note))));
+        let busy = card.in_use.filter(|&bytes| bytes > 0).map(Bytes);
+        text.extend(
+            busy.map(|bytes| format!("Other processes hold {bytes} right now; --other-processes deducts that.\n")),
+        );
+    }
+    text
+}
+
+fn json(cards: &[Card]) -> String {
+    #[derive(Serialize)]
+    struct Entry<'a> {
+        id: &'a str,
+        name: &'a str,
+        compute_capability: String,
+        total: u64,
+        shared: bool,
+        in_use: Option<u64>,
+        pytorch: Breakdown,
+        tensorflow: Breakdown,
+    }
+    let entries = cards.iter().map(|card| Entry {
+        id: &card.id,
+        name: &card.name,
+        compute_capability: capability(card),
+        total: card.total,
+        shared: card.shared,
+        in_use: card.in_use,
+        pytorch: card.breakdown(Framework::Pytorch),
+        tensorflow: card.breakdown(Framework::Tensorflow),
+    });
+    report::json(&serde_json::json!({ "gpus": entries.collect::<Vec<_>>() }))
 }
