@@ -6,6 +6,7 @@ use super::budget::{Budget, Limit};
 use super::findings::{self, Finding};
 use super::holdings::{Breakdown, Moment, layer_name};
 use super::outcome::{Outcome, Peak, Planner, Verdict, margin};
+use super::remedies::Remedy;
 use crate::allocator::Failure;
 use crate::cards;
 use crate::error::Result;
@@ -26,6 +27,8 @@ pub struct Report {
     pub peak: Peak,
     /// What is to blame, the gravest first.
     pub findings: Vec<Finding>,
+    /// For `oom` and `tight`: what would help. Those that fit come first, the least disturbing foremost.
+    pub remedies: Vec<Remedy>,
     pub(crate) breakdown: Breakdown,
     pub(crate) peak_at: Moment,
     pub(crate) failure: Option<FailedAllocation>,
@@ -112,6 +115,7 @@ impl Planner<'_> {
         if outcome.verdict.is_none() {
             report.cards = self.smallest_cards(run, outcome, SUGGESTED_CARDS)?;
         }
+        report.remedies = self.remedies(run, outcome)?;
         Ok(report)
     }
 
@@ -126,6 +130,7 @@ impl Planner<'_> {
             breakdown: outcome.breakdown(&alive),
             peak_at: outcome.moment(outcome.replay.peak_event),
             failure: failure.map(|failure| FailedAllocation::new(outcome, failure)),
+            remedies: Vec::new(),
             cards: Vec::new(),
             need: outcome.need,
             scenario: self.scenario(run, &outcome.step),
@@ -200,7 +205,7 @@ fn nominal_gib(total: u64) -> u64 {
 }
 
 impl FailedAllocation {
-    fn new(outcome: &Outcome, failure: &Failure) -> Self {
+    pub(super) fn new(outcome: &Outcome, failure: &Failure) -> Self {
         let buffer = outcome.step.trace.buffer(failure.buffer);
         Self {
             at: outcome.moment(failure.event),

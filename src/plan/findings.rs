@@ -9,6 +9,7 @@ use super::budget::Budget;
 use super::holdings::{Part, layer_name};
 use super::outcome::{Outcome, Verdict, less_margin};
 use crate::graph::{Bytes, element_count, spell};
+use crate::model::Gap;
 use crate::recover::{LayerId, Op};
 use crate::run::Run;
 use crate::step::{Buffer, BufferId, Kind};
@@ -63,6 +64,10 @@ pub(super) fn find(run: &Run, budget: &Budget, outcome: &Outcome, alive: &[Buffe
     findings
 }
 
+pub(super) fn describe_gap(gap: &Gap) -> String {
+    format!("{} ({}): {}", gap.node, gap.op, gap.reason)
+}
+
 struct Evidence<'a> {
     run: &'a Run,
     budget: &'a Budget,
@@ -74,7 +79,7 @@ impl<'a> Evidence<'a> {
     fn unknown_operators(&self) -> Vec<Finding> {
         let findings = self.outcome.step.gaps.iter().map(|gap| Finding {
             layer: Some(gap.node.clone()),
-            ..Finding::general("unknown-operator", None, format!("{} ({}): {}", gap.node, gap.op, gap.reason))
+            ..Finding::general("unknown-operator", None, describe_gap(gap))
         });
         findings.collect()
     }

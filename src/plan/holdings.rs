@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::outcome::Outcome;
+use crate::allocator::Failure;
 use crate::graph::Bytes;
 use crate::model::Step;
 use crate::recover::LayerId;
@@ -91,15 +92,23 @@ pub(super) fn layer_name(step: &Step, layer: Option<LayerId>) -> Option<String> 
 impl Outcome {
     /// The buffers that hold memory just after `event`, in the order of their allocation.
     pub(crate) fn alive_at(&self, event: usize) -> Vec<BufferId> {
+        self.alive_after(event + 1, &self.replay.refused)
+    }
+
+    pub(crate) fn alive_at_failure(&self, failure: &Failure) -> Vec<BufferId> {
+        self.alive_after(failure.event, &self.refused_before_failure)
+    }
+
+    fn alive_after(&self, events: usize, refused: &[BufferId]) -> Vec<BufferId> {
         let trace = &self.step.trace;
         let mut alive = vec![false; trace.buffers.len()];
-        for &event in trace.events.iter().take(event + 1) {
+        for &event in trace.events.iter().take(events) {
             match event {
                 Event::Allocate(id) => alive[id.0 as usize] = trace.buffer(id).bytes > 0,
                 Event::Free(id) => alive[id.0 as usize] = false,
             }
         }
-        for id in &self.replay.refused {
+        for id in refused {
             alive[id.0 as usize] = false;
         }
         (0..).map(BufferId).zip(alive).filter_map(|(id, alive)| alive.then_some(id)).collect()

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::graph::{Bytes, MIB};
 use crate::model::{Model, Step};
 use crate::run::{Framework, Run, Share};
-use crate::step::Trace;
+use crate::step::{BufferId, Trace};
 
 /// The share of memory kept free when nothing was guessed. docs/accuracy.md has the measurements.
 const BASE_MARGIN: f64 = 0.05;
@@ -81,6 +81,8 @@ pub(crate) struct Outcome {
     pub replay: Replay,
     /// What fails: at the full capacity for `oom`, with the margin kept free for `tight`.
     pub failure: Option<Failure>,
+    /// For `oom`, the workspaces that had been refused by then.
+    pub(super) refused_before_failure: Vec<BufferId>,
     /// The least `reserved` with which the run was seen to get through. An allocator with room keeps more.
     pub need: Bytes,
 }
@@ -110,8 +112,9 @@ impl<'a> Planner<'a> {
         let mut full = replay(trace, allocator, self.budget.capacity);
         let mut need = full.reserved;
         let mut failure = full.failure.take();
+        let mut refused_before_failure = Vec::new();
         let verdict = if failure.is_some() {
-            full = replay(trace, allocator, None);
+            refused_before_failure = std::mem::replace(&mut full, replay(trace, allocator, None)).refused;
             need = full.reserved;
             Some(Verdict::Oom)
         } else if !step.gaps.is_empty() || self.budget.is_nominal() {
@@ -133,7 +136,7 @@ impl<'a> Planner<'a> {
             reserved: Bytes(full.reserved),
             device: Bytes(full.reserved + self.budget.context),
         };
-        Outcome { step, verdict, peak, margin, replay: full, failure, need: Bytes(need) }
+        Outcome { step, verdict, peak, margin, replay: full, failure, refused_before_failure, need: Bytes(need) }
     }
 
     /// Whether the verdict would be `fits`. A step that fails mostly costs one replay, cut short.

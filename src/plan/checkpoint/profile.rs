@@ -1,0 +1,213 @@
+//! An estimate of what checkpoints save and cost, from the trace of a run that has none.
+//!
+//! A checkpoint drops what its layers saved for the backward pass, from its end in the forward pass until
+//! the backward pass returns to it. So it lowers the memory at every later layer, and at no other.
+
+use std::collections::BinaryHeap;
+
+use super::units::Unit;
+use crate::graph::element_count;
+use crate::model::Step;
+use crate::plan::timeline::spans;
+use crate::recover::{Layer, Op, TensorId};
+use crate::step::{Buffer, Event, Kind, Phase};
+
+/// An element-wise kernel is bound by memory traffic: a GPU does about this many multiply-adds in the
+/// time that it reads and writes one float (RTX 3090: 17.8e12 a second, against 936e9 bytes).
+const WORK_PER_ELEMENT: f64 = 150.0;
+
+pub(super) struct Profile<'a> {
+    step: &'a Step,
+    /// The most that is alive at each layer, forwards or backwards. A last entry stands for the loss.
+    highs: Vec<u64>,
+    /// The activations that each layer makes and some layer saves.
+    saved: Vec<Vec<&'a Buffer>>,
+    /// The last layer that reads each tensor.
+    last_reader: Vec<usize>,
+    work: Vec<f64>,
+}
+
+/// A unit with what it saves, in bytes, and what it costs, as a share of the forward pass.
+pub(super) struct Priced<'a> {
+    pub unit: Unit<'a>,
+    pub saving: u64,
+    pub cost: f64,
+}
+
+impl<'a> Profile<'a> {
+    pub fn of(step: &'a Step) -> Self {
+        let (trace, layers) = (&step.trace, &step.network.layers);
+        let mut highs = vec![0; layers.len() + 1];
+        let mut saved = vec![Vec::new(); layers.len()];
+        let (mut live, mut passes) = (0, 0);
+        let mut previous = Phase::Setup;
+        for (activity, events) in spans(trace) {
+            passes += u32::from(activity.phase == Phase::Forward && previous != Phase::Forward);
+            previous = activity.phase;
+            let place = match activity.phase {
+                Phase::Forward | Phase::Backward => Some(activity.layer.map_or(layers.len(), |layer| layer.0 as usize)),
+                Phase::Loss => Some(layers.len()),
+                _ => None,
+            };
+            for &event in &trace.events[events] {
+                let (Event::Allocate(id) | Event::Free(id)) = event;
+                let buffer = trace.buffer(id);
+                if buffer.kind == Kind::Workspace {
+                    continue;
+                } else if event == Event::Free(id) {
+                    live -= buffer.bytes;
+                    continue;
+                }
+                live += buffer.bytes;
+                let Some(place) = place else { continue };
+                highs[place] = highs[place].max(live);
+                if passes == 1 && activity.phase == Phase::Forward && buffer.kind == Kind::Activation {
+                    saved.get_mut(place).into_iter().for_each(|saved| saved.extend(buffer.saved_by.map(|_| buffer)));
+                }
+            }
+        }
+        let mut last_reader = vec![0; step.network.tensors.len()];
+        for (index, layer) in layers.iter().enumerate() {
+            layer.inputs.iter().for_each(|input| last_reader[input.0 as usize] = index);
+        }
+        step.network.outputs.iter().for_each(|output| last_reader[output.0 as usize] = layers.len());
+        Self { step, highs, saved, last_reader, work: layers.iter().map(|layer| work(step, layer)).collect() }
+    }
+
+    pub fn highest(&self) -> u64 {
+        self.highs.iter().copied().max().unwrap_or(0)
+    }
+
+    /// The units that save anything, with their prices.
+    pub fn price(&self, units: Vec<Unit<'a>>) -> Vec<Priced<'a>> {
+        let whole = self.work.iter().sum::<f64>().max(1.0);
+        let priced = units.into_iter().map(|unit| Priced {
+            saving: self.saving(&unit),
+            cost: self.work[unit.layers.clone()].iter().sum::<f64>() / whole,
+            unit,
+        });
+        priced.filter(|priced| priced.saving > 0).collect()
+    }
+
+    /// What the unit's own layers save, less its outputs, which later layers go on holding.
+    fn saving(&self, unit: &Unit) -> u64 {
+        let end = unit.layers.end;
+        let saved = self.saved[unit.layers.clone()].iter().flatten();
+        let mut dropped: Vec<_> =
+            saved.filter(|buffer| buffer.saved_by.is_some_and(|by| (by.0 as usize) < end)).collect();
+        let outputs = self.step.network.layers[unit.layers.clone()].iter().flat_map(|layer| &layer.outputs);
+        for &output in outputs.filter(|output| self.last_reader[output.0 as usize] >= end) {
+            let elements = elements(self.step, output);
+            // An output is among the last few things that were saved, if it was saved at all.
+            let same = dropped
+                .iter()
+                .rev()
+                .take(4)
+                .position(|buffer| buffer.dtype.is_float() && element_count(&buffer.shape) == Some(elements));
+            if let Some(from_end) = same {
+                dropped.remove(dropped.len() - 1 - from_end);
+            }
+        }
+        dropped.iter().map(|buffer| buffer.bytes).sum()
+    }
+
+    /// The most that is alive from the end of each unit to the end of the next; first, before any has ended.
+    fn stages(&self, units: &[Priced]) -> Vec<u64> {
+        let ends = || units.iter().map(|priced| priced.unit.layers.end);
+        let bounds = [0].into_iter().chain(ends()).zip(ends().chain([self.highs.len()]));
+        bounds.map(|(start, end)| self.highs[start..end].iter().copied().max().unwrap_or(0)).collect()
+    }
+
+    /// The peak with every one of the units checkpointed.
+    pub fn lowest(&self, units: &[Priced]) -> u64 {
+        let savings = [0].into_iter().chain(units.iter().map(|priced| priced.saving));
+        let lowered = self.stages(units).into_iter().zip(savings).scan(0, |saved, (high, saving)| {
+            *saved += saving;
+            Some(high.saturating_sub(*saved))
+        });
+        lowered.max().unwrap_or(0)
+    }
+
+    /// The cheapest units that keep the peak within `target`, as indices in order.
+    pub fn choose(&self, units: &[Priced], target: u64) -> Option<Vec<usize>> {
+        let wanted: Vec<_> = self.stages(units).iter().map(|high| high.saturating_sub(target)).collect();
+        let prices: Vec<_> = units.iter().map(|priced| (priced.saving, priced.cost)).collect();
+        cover(&prices, &wanted)
+    }
+}
+
+/// Picks items so that those before each index `i` save `wanted[i]`, at little cost: it takes the most
+/// saving for the cost wherever there is a shortfall, then drops the picks that later ones made needless.
+fn cover(prices: &[(u64, f64)], wanted: &[u64]) -> Option<Vec<usize>> {
+    let mut picked = vec![false; prices.len()];
+    let mut offers = BinaryHeap::new();
+    let (mut saved, mut order) = (0, Vec::new());
+    for (index, &amount) in wanted.iter().enumerate() {
+        if let Some(item) = index.checked_sub(1) {
+            let (saving, cost) = prices[item];
+            // Positive floats order as their bits do.
+            offers.push(((saving as f64 / cost.max(1e-12)).to_bits(), std::cmp::Reverse(item)));
+        }
+        while saved < amount {
+            let (_, std::cmp::Reverse(item)) = offers.pop()?;
+            picked[item] = true;
+            saved += prices[item].0;
+            order.push(item);
+        }
+    }
+    // Each try is a pass over all items, so only the poorest picks are tried.
+    order.sort_by(|&a, &b| (prices[b].1 / prices[b].0 as f64).total_cmp(&(prices[a].1 / prices[a].0 as f64)));
+    for item in order.into_iter().take(64) {
+        picked[item] = false;
+        let mut saved = 0;
+        picked[item] = !wanted[1..].iter().zip(prices).zip(&picked).all(|((&amount, &(saving, _)), &picked)| {
+            saved += if picked { saving } else { 0 };
+            saved >= amount
+        });
+    }
+    Some((0..prices.len()).filter(|&item| picked[item]).collect())
+}
+
+fn elements(step: &Step, tensor: TensorId) -> u64 {
+    step.network.tensor(tensor).shape_in(&step.shapes).and_then(element_count).unwrap_or(0)
+}
+
+/// The time of a layer's forward pass, in multiply-adds.
+fn work(step: &Step, layer: &Layer) -> f64 {
+    let output = layer.outputs.first().map_or(0, |&output| elements(step, output)) as f64;
+    let input = |index: usize| layer.inputs.get(index).map_or(0, |&input| elements(step, input)) as f64;
+    let axis = |index: usize, pick: fn(&[u64]) -> Option<&u64>| {
+        let shape = layer.inputs.get(index).and_then(|&input| step.network.tensor(input).shape_in(&step.shapes));
+        shape.and_then(pick).map_or(1.0, |&length| length.max(1) as f64)
+    };
+    let products = match layer.op {
+        Op::Conv { transposed: false, .. } | Op::Linear => output * input(1) / axis(1, <[u64]>::first),
+        Op::Conv { transposed: true, .. } => input(0) * input(1) / axis(1, <[u64]>::first),
+        Op::MatMul | Op::Einsum => output * axis(0, <[u64]>::last),
+        Op::Attention => 2.0 * output * axis(1, |shape| shape.iter().nth_back(1)),
+        Op::Reshape | Op::Transpose { .. } | Op::Expand | Op::Slice { .. } | Op::Split { .. } => return 0.0,
+        _ => 0.0,
+    };
+    products.max(output * WORK_PER_ELEMENT)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::cover;
+
+    #[test]
+    fn the_best_saving_for_the_cost_is_taken() {
+        assert_eq!(cover(&[(10, 5.0), (10, 1.0), (10, 2.0)], &[0, 0, 0, 20]), Some(vec![1, 2]));
+    }
+
+    #[test]
+    fn an_item_helps_only_after_its_end() {
+        assert_eq!(cover(&[(10, 5.0), (10, 1.0)], &[0, 10, 10]), Some(vec![0]));
+        assert_eq!(cover(&[(10, 1.0)], &[1, 1]), None);
+    }
+
+    #[test]
+    fn a_pick_that_a_later_one_makes_needless_is_dropped() {
+        assert_eq!(cover(&[(2, 1.0), (10, 10.0)], &[0, 0, 9]), Some(vec![1]));
+    }
+}

@@ -1,0 +1,178 @@
+//! Finds the largest of a numbered family of runs that fits, in few runs of the pipeline.
+//!
+//! Fit is not monotonic: fragmentation makes some runs fail below others that pass. But the bytes that
+//! must be alive at once do grow steadily, and nearly in proportion to the input. So the search first
+//! solves for the ceiling that they set, and then walks down from it to the first run that fits.
+
+use std::collections::BTreeMap;
+
+use super::holdings::Part;
+use super::outcome::{Planner, less_margin, margin};
+use crate::error::{Error, ErrorKind, Result};
+use crate::run::Run;
+use crate::step::{Event, Kind, Trace};
+
+/// The walk down starts in strides of this share of the ceiling, or of 1 if that is more.
+const STRIDES_PER_CEILING: u64 = 128;
+/// The stride doubles each time that this many runs have failed.
+const FAILURES_PER_STRIDE: u64 = 24;
+/// The ceiling is usually found in two or three runs.
+const MOST_CEILING_RUNS: usize = 12;
+
+/// Runs that differ in the volume of their input, numbered upwards from 1.
+pub(super) trait Family {
+    fn run(&self, number: u64) -> Run;
+    /// Proportional to the memory that the run's activations take.
+    fn volume(&self, number: u64) -> f64;
+}
+
+#[derive(Clone, Copy)]
+struct Probe {
+    fits: bool,
+    /// The bytes to spare when the most is alive; negative if they overflow.
+    spare: f64,
+    /// The factor by which the input could grow before nothing is spare.
+    headroom: f64,
+}
+
+struct Search<'a, F> {
+    planner: &'a Planner<'a>,
+    family: &'a F,
+    /// `None` marks a run that the network does not accept.
+    probes: BTreeMap<u64, Option<Probe>>,
+}
+
+impl Planner<'_> {
+    /// The largest number up to `most` whose run was replayed and `fits`. The search begins at `start`.
+    pub(super) fn largest(&self, family: &impl Family, start: u64, most: u64) -> Result<Option<u64>> {
+        if most == 0 {
+            return Ok(None);
+        }
+        let mut search = Search { planner: self, family, probes: BTreeMap::new() };
+        let ceiling = search.ceiling(start.max(1), most)?;
+        search.walk_down(ceiling)
+    }
+
+    /// Whether the run `fits`. One that the network does not accept does not.
+    pub(super) fn passes(&self, run: &Run) -> Result<bool> {
+        Ok(accepted(self.step(run))?.is_some_and(|step| self.fits(run, &step)))
+    }
+
+    /// A search needs a limit that can be trusted.
+    pub(super) fn require_limit(&self) -> Result<()> {
+        match (&self.budget.card, self.budget.capacity) {
+            (_, None) => Err(Error::option("there is no card to plan for")
+                .with_hint("name one with --gpu (`vramplan gpus` lists them), or give --memory")),
+            (Some(card), _) if self.budget.is_nominal() => {
+                Err(Error::option(format!("the {} shares its RAM with the system", card.name))
+                    .with_hint("give the part that is free with --memory; `free -h` shows it as available"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Turns the errors that only rule out one batch or size into `None`.
+pub(super) fn accepted<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if matches!(error.kind(), ErrorKind::Shape | ErrorKind::Limit) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+impl<F: Family> Search<'_, F> {
+    fn probe(&mut self, number: u64) -> Result<Option<Probe>> {
+        if let Some(&probe) = self.probes.get(&number) {
+            return Ok(probe);
+        }
+        let run = self.family.run(number);
+        let probe = accepted(self.planner.step(&run))?.map(|step| {
+            let usable = less_margin(self.planner.budget.capacity.unwrap_or(u64::MAX), margin(&run, &step));
+            let (spare, headroom) = room(&step.trace, usable);
+            Probe { fits: spare >= 0.0 && self.planner.fits(&run, &step), spare, headroom }
+        });
+        self.probes.insert(number, probe);
+        Ok(probe)
+    }
+
+    fn fits(&mut self, number: u64) -> Result<bool> {
+        Ok(self.probe(number)?.is_some_and(|probe| probe.fits))
+    }
+
+    /// About the largest number whose live bytes alone stay within the limit.
+    fn ceiling(&mut self, start: u64, most: u64) -> Result<u64> {
+        let (mut low, mut high) = (1, most);
+        let mut number = start;
+        let mut previous: Option<(f64, f64)> = None;
+        for _ in 0..MOST_CEILING_RUNS {
+            let Some(probe) = self.probe(number)? else { return Ok(number.min(most)) };
+            match probe.spare >= 0.0 {
+                true => low = low.max(number).min(high),
+                false => high = high.min(number - 1).max(low),
+            }
+            let volume = self.family.volume(number);
+            let slope = previous.map(|(earlier, spare)| (spare - probe.spare) / (volume - earlier));
+            let full = match slope.filter(|slope| *slope > 0.0) {
+                Some(slope) => volume + probe.spare / slope,
+                None => volume * probe.headroom,
+            };
+            let next = self.last_within(full, low, high);
+            if next.abs_diff(number) <= (number / STRIDES_PER_CEILING).max(1) && previous.is_some() || next == number {
+                return Ok(next);
+            }
+            (previous, number) = (Some((volume, probe.spare)), next);
+        }
+        Ok(high.min(number.saturating_mul(2)))
+    }
+
+    /// The last number from `low` to `high` whose volume is at most `volume`, or else `low`.
+    fn last_within(&self, volume: f64, mut low: u64, mut high: u64) -> u64 {
+        while low < high {
+            let middle = low + (high - low).div_ceil(2);
+            (low, high) = if self.family.volume(middle) <= volume { (middle, high) } else { (low, middle - 1) };
+        }
+        low
+    }
+
+    fn walk_down(&mut self, ceiling: u64) -> Result<Option<u64>> {
+        let passed = self.probes.range(..=ceiling).rev().find(|(_, probe)| probe.is_some_and(|probe| probe.fits));
+        let floor = passed.map_or(1, |(&number, _)| number);
+        let (mut number, mut failed) = (ceiling, ceiling + 1);
+        let (mut stride, mut failures) = ((ceiling / STRIDES_PER_CEILING).max(1), 0);
+        while !self.fits(number)? {
+            if number == floor {
+                return Ok(None);
+            }
+            failures += 1;
+            stride <<= u32::from(failures % FAILURES_PER_STRIDE == 0);
+            (failed, number) = (number, number.saturating_sub(stride).max(floor));
+        }
+        while failed - number > 1 {
+            let middle = number + (failed - number) / 2;
+            (number, failed) = if self.fits(middle)? { (middle, failed) } else { (number, middle) };
+        }
+        Ok(Some(number))
+    }
+}
+
+/// [`Probe::spare`] and [`Probe::headroom`]. Workspaces are left out, as a run can do without them.
+fn room(trace: &Trace, usable: u64) -> (f64, f64) {
+    let (mut fixed, mut growing) = (0u64, 0u64);
+    let (mut most, mut headroom) = (0, f64::INFINITY);
+    for &event in &trace.events {
+        let (Event::Allocate(id) | Event::Free(id)) = event;
+        let buffer = trace.buffer(id);
+        if buffer.kind == Kind::Workspace {
+            continue;
+        }
+        let live = if Part::of(buffer.kind).is_fixed() { &mut fixed } else { &mut growing };
+        if let Event::Free(_) = event {
+            *live -= buffer.bytes;
+            continue;
+        }
+        *live += buffer.bytes;
+        most = most.max(fixed + growing);
+        headroom = headroom.min((usable as f64 - fixed as f64) / growing.max(1) as f64);
+    }
+    (usable as f64 - most as f64, headroom)
+}
