@@ -1,11 +1,133 @@
 //! `vramplan shapes`.
 
-use super::Answer;
-use crate::error::{Error, Result};
+use std::path::PathBuf;
 
+use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
+
+use super::{Answer, Status};
+use crate::error::Result;
+use crate::graph::{Graph, Source, ValueId, spell};
+use crate::model::Model;
+use crate::report::escape;
+use crate::run::{InputLayout, InputShape, Run, Size};
+use crate::shape::Shapes;
+
+/// Print the shape and type of every tensor in the file
 #[derive(clap::Args)]
-pub(super) struct Args {}
+#[command(after_help = "Examples:
+  vramplan shapes unet.onnx --size 512
+  vramplan shapes stereo.onnx --input left=2x3x384x768 --format json")]
+pub(super) struct Args {
+    /// The ONNX file
+    model: PathBuf,
 
-pub(super) fn run(_args: Args) -> Result<Answer> {
-    Err(Error::option("this command is not available"))
+    /// The first axis of the inputs [default: the file's; 1 if it is dynamic]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    batch: Option<u64>,
+
+    /// The spatial axes: 1024, 512x768 or 96x128x160 [default: the file's]
+    #[arg(long, value_name = "SIZE")]
+    size: Option<Size>,
+
+    /// The whole shape of one input, such as mask=2x1x512x512. Repeatable
+    #[arg(long, value_name = "NAME=SHAPE")]
+    input: Vec<InputShape>,
+
+    /// Where the channel axis of the inputs is [default: from the first layers]
+    #[arg(long, value_enum)]
+    input_layout: Option<InputLayout>,
+
+    /// How to print the result
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Serialize)]
+struct Listing<'a> {
+    schema_version: u32,
+    tensors: Vec<Tensor<'a>>,
+    unknown: Vec<Unknown<'a>>,
+    assumptions: &'a [String],
+}
+
+#[derive(Serialize)]
+struct Tensor<'a> {
+    name: &'a str,
+    dtype: Option<&'static str>,
+    shape: Option<&'a [u64]>,
+    /// `input`, `initializer`, `constant`, or the operator that computes it.
+    source: &'a str,
+}
+
+#[derive(Serialize)]
+struct Unknown<'a> {
+    node: &'a str,
+    op: &'a str,
+    reason: &'a str,
+}
+
+pub(super) fn run(args: Args) -> Result<Answer> {
+    let model = Model::open(&args.model)?;
+    let Args { batch, size, input, input_layout, .. } = args;
+    let shapes = model.shapes(&Run { batch, size, input, input_layout, ..Run::default() })?;
+    let listing = Listing::new(model.graph(), &shapes);
+    let text = match args.format {
+        Format::Text => listing.text(),
+        Format::Json => format!("{:#}\n", serde_json::json!(listing)),
+    };
+    Ok(Answer { text, status: if shapes.unknown.is_empty() { Status::Clear } else { Status::NoAnswer } })
+}
+
+impl<'a> Listing<'a> {
+    fn new(graph: &'a Graph, shapes: &'a Shapes) -> Self {
+        let tensors = (0..graph.values.len() as u32).map(ValueId).map(|id| Tensor {
+            name: &graph.value(id).name,
+            dtype: shapes.dtype(id).map(|dtype| dtype.name()),
+            shape: shapes.shape(id),
+            source: match graph.value(id).source {
+                Source::Input { .. } => "input",
+                Source::Initializer(_) => "initializer",
+                Source::Constant(_) => "constant",
+                Source::Node(node) => &graph.node(node).op,
+            },
+        });
+        let unknown = shapes.unknown.iter().map(|(id, reason)| (graph.node(*id), reason));
+        let unknown = unknown.map(|(node, reason)| Unknown { node: &node.name, op: &node.op, reason });
+        Self {
+            schema_version: 1,
+            tensors: tensors.collect(),
+            unknown: unknown.collect(),
+            assumptions: &shapes.assumptions,
+        }
+    }
+
+    /// The name comes last, as it can be very long.
+    fn text(&self) -> String {
+        let rows = self.tensors.iter().map(|tensor| {
+            let shape = tensor.shape.map_or("?".to_owned(), spell);
+            [&shape, tensor.dtype.unwrap_or("?"), tensor.source, tensor.name]
+                .map(|cell| escape::terminal(cell).into_owned())
+        });
+        let rows: Vec<[String; 4]> =
+            [["SHAPE", "TYPE", "SOURCE", "NAME"].map(String::from)].into_iter().chain(rows).collect();
+        let [a, b, c] = [0, 1, 2].map(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0).min(40));
+        let mut lines: Vec<String> = rows
+            .iter()
+            .map(|[shape, dtype, source, name]| format!("{shape:a$}  {dtype:b$}  {source:c$}  {name}"))
+            .collect();
+        let unknown =
+            self.unknown.iter().map(|Unknown { node, op, reason }| format!("Unknown: node '{node}' ({op}): {reason}."));
+        let notes: Vec<String> = unknown.chain(self.assumptions.iter().cloned()).collect();
+        lines.extend(notes.first().map(|_| String::new()));
+        lines.extend(notes.iter().map(|note| escape::terminal(note).into_owned()));
+        lines.join("\n") + "\n"
+    }
 }

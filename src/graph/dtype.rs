@@ -28,6 +28,35 @@ pub(crate) enum DType {
 }
 
 impl DType {
+    /// The type that a `TensorProto.DataType` stands for, as in the `to` of a `Cast`.
+    pub fn from_onnx(code: i64) -> Option<Self> {
+        Some(match code {
+            1 => Self::Float32,
+            2 => Self::Uint8,
+            3 => Self::Int8,
+            4 => Self::Uint16,
+            5 => Self::Int16,
+            6 => Self::Int32,
+            7 => Self::Int64,
+            8 => Self::String,
+            9 => Self::Bool,
+            10 => Self::Float16,
+            11 => Self::Float64,
+            12 => Self::Uint32,
+            13 => Self::Uint64,
+            14 => Self::Complex64,
+            15 => Self::Complex128,
+            16 => Self::Bfloat16,
+            17..=20 | 24 => Self::Float8,
+            21 => Self::Uint4,
+            22 => Self::Int4,
+            23 => Self::Float4,
+            25 => Self::Uint2,
+            26 => Self::Int2,
+            _ => return None,
+        })
+    }
+
     pub fn bits(self) -> u32 {
         match self {
             Self::Int2 | Self::Uint2 => 2,

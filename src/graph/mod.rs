@@ -12,6 +12,9 @@ pub(crate) use dtype::DType;
 /// A concrete shape.
 pub(crate) type Dims = SmallVec<[u64; 5]>;
 
+/// The most axes that a tensor may have.
+pub(crate) const MOST_AXES: usize = 32;
+
 /// The number of elements in a shape, or `None` if it overflows.
 pub(crate) fn element_count(shape: &[u64]) -> Option<u64> {
     shape.iter().try_fold(1u64, |count, &dim| count.checked_mul(dim))
@@ -47,9 +50,30 @@ pub(crate) struct Graph {
     pub producer_version: String,
     /// The model's and the main graph's metadata together.
     pub metadata: Vec<(String, String)>,
+    /// The imported opsets' domains; the standard one is empty.
+    pub domains: Vec<String>,
+    /// Whether the main graph stores inferred shapes, as optimisers leave them.
+    pub has_value_info: bool,
+    /// The `If` nodes that were replaced by the branch that they take, in order.
+    pub branches: Vec<Branch>,
+}
+
+/// An inlined `If`. The graph stands for the runs in which its condition comes out the same.
+#[derive(Clone, Debug)]
+pub(crate) struct Branch {
+    pub name: String,
+    pub condition: ValueId,
+    pub holds: bool,
+    /// Where the `If` stood.
+    pub first_node: NodeId,
 }
 
 impl Graph {
+    pub fn add_value(&mut self, name: String, source: Source) -> ValueId {
+        self.values.push(Value { name, source });
+        ValueId(self.values.len() as u32 - 1)
+    }
+
     pub fn node(&self, id: NodeId) -> &Node {
         &self.nodes[id.0 as usize]
     }
@@ -89,7 +113,16 @@ pub(crate) enum Dim {
     Dynamic(String),
 }
 
-/// A tensor stored in the file. Only small ones keep their elements.
+impl Dim {
+    pub fn fixed(&self) -> Option<u64> {
+        match self {
+            Self::Fixed(size) => Some(*size),
+            Self::Dynamic(_) => None,
+        }
+    }
+}
+
+/// A tensor stored in the file. Only small ones keep their elements: 64, or 512 of `int64`.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Stored {
     pub dtype: DType,
@@ -104,7 +137,30 @@ pub(crate) enum Elements {
     Floats(SmallVec<[f64; 5]>),
 }
 
-/// One use of an operator.
+impl Elements {
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Ints(values) => values.len(),
+            Self::Floats(values) => values.len(),
+        }
+    }
+
+    /// Every element, whichever the type.
+    pub fn numbers(&self) -> impl Iterator<Item = f64> {
+        (0..self.len()).map(|index| match self {
+            Self::Ints(values) => values[index] as f64,
+            Self::Floats(values) => values[index],
+        })
+    }
+}
+
+/// One use of an operator, in the current opset's form whatever the file's.
+///
+/// Axes, pads, starts and ends, split sizes, `Clip`'s bounds, `Dropout`'s ratio, `Resize`'s scales
+/// and `TopK`'s k are inputs. `Upsample` is `Resize`, `Scatter` is `ScatterElements`, and the modes
+/// are `linear` and `cubic`. The softmax family always has its `axis`, though before opset 13 it
+/// works on all the axes from there on. A node inlined from a function or a branch has its caller's
+/// name and a `/` before its own, and its caller's metadata before its own.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Node {
     /// The file's name for the node, or its first output's name if it has none.

@@ -1,0 +1,88 @@
+//! Finds the weights among the inputs of a model that was exported without them (`export_params=False`).
+
+use crate::graph::{Bytes, DType, Dim, Dims, Graph, Node, Source, Stored, ValueId};
+
+/// How a value is used, directly or through operators that only rearrange it.
+#[derive(Clone, Copy, Default)]
+struct Uses {
+    as_weight: bool,
+    as_data: bool,
+}
+
+pub(super) fn move_out_of_inputs(graph: &mut Graph) {
+    if graph.inputs.len() < 2 {
+        return;
+    }
+    let uses = uses(graph);
+    let is_plain_weight = |input: ValueId| {
+        let Uses { as_weight, as_data } = uses[input.0 as usize];
+        // tf2onnx lists the constants that a Keras 3 layer captured as inputs, under the layer's path.
+        let captured = graph.producer == "tf2onnx" && input != graph.inputs[0] && graph.value(input).name.contains('/');
+        ((as_weight && !as_data) || captured) && as_stored(graph, input).is_some()
+    };
+    let Some(&data) = graph.inputs.iter().find(|&&input| !is_plain_weight(input)) else { return };
+    if !graph.inputs.iter().any(|&input| is_plain_weight(input)) {
+        return;
+    }
+    let data_rank = match &graph.value(data).source {
+        Source::Input { shape: Some(shape), .. } => shape.len(),
+        _ => 0,
+    };
+    // The other weights of such a file are layer scales, class tokens and the like. Data has either
+    // the main input's rank or the two axes of a batch of vectors, and no dotted name.
+    let is_other_weight = |input: ValueId, stored: &Stored| {
+        let name = &graph.value(input).name;
+        let named_as_one =
+            name.contains("::") || name.rsplit_once('.').is_some_and(|(_, last)| last.parse::<u32>().is_err());
+        let shaped_as_data = stored.shape.len() == data_rank || stored.shape.len() == 2;
+        input != data && (named_as_one || !(shaped_as_data || uses[input.0 as usize].as_data))
+    };
+    let weights: Vec<(ValueId, Stored)> = (graph.inputs.iter())
+        .filter_map(|&input| Some((input, as_stored(graph, input)?)))
+        .filter(|(input, stored)| is_plain_weight(*input) || is_other_weight(*input, stored))
+        .collect();
+    for (input, stored) in weights {
+        graph.values[input.0 as usize].source = Source::Initializer(stored);
+    }
+    graph.inputs.retain(|input| matches!(graph.values[input.0 as usize].source, Source::Input { .. }));
+}
+
+fn uses(graph: &Graph) -> Vec<Uses> {
+    let mut uses = vec![Uses::default(); graph.values.len()];
+    for node in graph.nodes.iter().rev() {
+        for (slot, input) in node.inputs.iter().enumerate() {
+            let Some(input) = *input else { continue };
+            let found = match node.output(0) {
+                Some(output) if slot == 0 && rearranges(node) => uses[output.0 as usize],
+                _ if has_weights(graph, node) => Uses { as_weight: slot > 0, as_data: slot == 0 },
+                _ => continue,
+            };
+            uses[input.0 as usize].as_weight |= found.as_weight;
+            uses[input.0 as usize].as_data |= found.as_data;
+        }
+    }
+    uses
+}
+
+fn rearranges(node: &Node) -> bool {
+    matches!(node.op.as_str(), "Identity" | "Transpose" | "Cast" | "Unsqueeze" | "DequantizeLinear")
+}
+
+fn has_weights(graph: &Graph, node: &Node) -> bool {
+    match node.op.as_str() {
+        "Conv" | "ConvTranspose" | "Gemm" | "PRelu" => true,
+        // Two inputs of higher rank may be multiplied with each other, as in a correlation.
+        "MatMul" => node.input(1).is_some_and(|right| match &graph.value(right).source {
+            Source::Input { shape, .. } => shape.as_ref().is_some_and(|shape| shape.len() == 2),
+            _ => true,
+        }),
+        op => op.ends_with("Normalization"),
+    }
+}
+
+fn as_stored(graph: &Graph, input: ValueId) -> Option<Stored> {
+    let Source::Input { dtype, shape: Some(shape) } = &graph.value(input).source else { return None };
+    let shape: Dims = shape.iter().map(Dim::fixed).collect::<Option<_>>()?;
+    let dtype = dtype.unwrap_or(DType::Float32);
+    Bytes::of(&shape, dtype).map(|_| Stored { dtype, shape, elements: None })
+}

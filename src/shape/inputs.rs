@@ -1,0 +1,232 @@
+//! Gives each input of the graph its shape for one run.
+
+use smallvec::smallvec;
+
+use super::call::Axes;
+use super::layout;
+use crate::error::{Error, Result};
+use crate::graph::{DType, Dim, Dims, Graph, Source, ValueId, spell};
+use crate::run::{InputLayout, Run, Size};
+
+/// An input as the file declares it.
+#[derive(Clone, Debug)]
+pub(super) struct Input {
+    pub value: ValueId,
+    pub dtype: DType,
+    /// `None` if neither the file nor the first layer gives the rank.
+    pub dims: Option<Vec<Dim>>,
+    channel_axis: Option<usize>,
+}
+
+impl Input {
+    fn dims(&self) -> &[Dim] {
+        self.dims.as_deref().unwrap_or_default()
+    }
+
+    /// The channel axis of a shape for this input, if it has spatial axes.
+    pub fn channel_axis(&self, rank: usize, chosen: Option<InputLayout>) -> Option<usize> {
+        let found = chosen.map(|layout| layout::chosen_axis(layout, rank.max(1))).or(self.channel_axis);
+        (rank >= 3).then(|| found.unwrap_or(1))
+    }
+
+    pub fn spatial_axes(&self, rank: usize, chosen: Option<InputLayout>) -> Axes {
+        let channels = self.channel_axis(rank, chosen);
+        (1..rank).filter(|&axis| channels.is_some_and(|channels| channels != axis)).collect()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Inputs {
+    pub all: Vec<Input>,
+    /// The input that `--size` describes: the largest of those with the most axes.
+    main: usize,
+}
+
+/// The inputs of one run.
+#[derive(Default)]
+pub(super) struct Binding {
+    /// One for each input.
+    pub shapes: Vec<Dims>,
+    pub batch: u64,
+    pub size: Vec<u64>,
+    pub assumptions: Vec<String>,
+}
+
+impl Inputs {
+    pub fn new(graph: &Graph) -> Self {
+        let expectations = layout::expectations(graph);
+        let describe = |&value: &ValueId| {
+            let Source::Input { dtype, shape } = &graph.value(value).source else { return None };
+            let expected = expectations[value.0 as usize];
+            let mut dims = shape.clone().or_else(|| Some(vec![Dim::Dynamic(String::new()); expected?.rank]));
+            let channel_axis = dims.as_mut().filter(|dims| dims.len() >= 3).map(|dims| {
+                let axis = layout::channel_axis(graph, dims, expected);
+                if let (Dim::Dynamic(_), Some(channels)) = (&dims[axis], expected.and_then(|found| found.channels)) {
+                    dims[axis] = Dim::Fixed(channels);
+                }
+                axis
+            });
+            Some(Input { value, dtype: dtype.unwrap_or(DType::Float32), dims, channel_axis })
+        };
+        let all: Vec<Input> = graph.inputs.iter().filter_map(describe).collect();
+        let weight = |input: &Input| {
+            let spatial = input.spatial_axes(input.dims().len(), None);
+            let lengths = spatial.iter().map(|&axis| input.dims()[axis].fixed().unwrap_or(u64::MAX));
+            (input.dims().len(), lengths.fold(1, u64::saturating_mul))
+        };
+        let main = (0..all.len()).rev().max_by_key(|&index| weight(&all[index])).unwrap_or(0);
+        Self { all, main }
+    }
+
+    pub fn main(&self) -> Option<&Input> {
+        self.all.get(self.main)
+    }
+
+    pub fn file_batch(&self) -> Option<u64> {
+        self.main()?.dims().first()?.fixed()
+    }
+
+    /// The main input's spatial axes as the file declares them.
+    pub fn file_size(&self, chosen: Option<InputLayout>) -> Vec<Option<u64>> {
+        let Some(main) = self.main() else { return Vec::new() };
+        main.spatial_axes(main.dims().len(), chosen).iter().map(|&axis| main.dims()[axis].fixed()).collect()
+    }
+
+    pub fn bind(&self, graph: &Graph, run: &Run) -> Result<Binding> {
+        self.check_names(graph, run)?;
+        let mut binding = Binding { batch: run.batch.unwrap_or(1), ..Binding::default() };
+        let Some(main) = self.main() else { return Ok(binding) };
+        let shape = bind_main(graph, main, run, &mut binding.assumptions)?;
+        binding.batch = shape.first().copied().unwrap_or(binding.batch);
+        binding.size = main.spatial_axes(shape.len(), run.input_layout).iter().map(|&axis| shape[axis]).collect();
+        for input in &self.all {
+            let own =
+                if input.value == main.value { shape.clone() } else { self.follow(graph, input, run, &mut binding)? };
+            binding.shapes.push(own);
+        }
+        Ok(binding)
+    }
+
+    fn check_names(&self, graph: &Graph, run: &Run) -> Result<()> {
+        if run.batch == Some(0) || run.size.as_ref().is_some_and(|size| size.0.is_empty() || size.0.contains(&0)) {
+            return Err(Error::option("the batch and the size must be above 0"));
+        }
+        let names = || self.all.iter().map(|input| graph.value(input.value).name.as_str());
+        for (index, given) in run.input.iter().enumerate() {
+            if !names().any(|name| name == given.name) {
+                let names: Vec<&str> = names().take(10).collect();
+                return Err(Error::option(format!("--input: the model has no input '{}'", given.name))
+                    .with_hint(format!("its inputs are: {}", names.join(", "))));
+            }
+            if run.input[..index].iter().any(|earlier| earlier.name == given.name) {
+                return Err(Error::option(format!("--input: '{}' is given twice", given.name)));
+            }
+        }
+        Ok(())
+    }
+
+    /// The shape of an input other than the main one, whose batch and size `binding` has.
+    fn follow(&self, graph: &Graph, input: &Input, run: &Run, binding: &mut Binding) -> Result<Dims> {
+        let name = &graph.value(input.value).name;
+        let batched =
+            input.dims().first().is_some_and(|first| first.fixed().is_none_or(|own| Some(own) == self.file_batch()));
+        if let Some(mut shape) = given(graph, input, run)? {
+            if let (Some(batch), true) = (run.batch, batched) {
+                shape[0] = batch;
+            }
+            return Ok(shape);
+        }
+        let dims = input.dims.as_deref().ok_or_else(|| undecided(name, None))?;
+        let mut shape: Vec<Option<u64>> = dims.iter().map(Dim::fixed).collect();
+        if batched {
+            shape[0] = Some(binding.batch);
+        }
+        let main_size = self.file_size(run.input_layout);
+        let spatial = match dims.len().checked_sub(main_size.len()) {
+            Some(2) => input.spatial_axes(dims.len(), run.input_layout),
+            // A mask has no channel axis.
+            Some(1) if dims[1..].iter().map(Dim::fixed).eq(main_size.iter().copied()) => (1..dims.len()).collect(),
+            _ => smallvec![],
+        };
+        for ((&axis, &from), &to) in spatial.iter().zip(&main_size).zip(&binding.size) {
+            shape[axis] = match (shape[axis], from) {
+                (None, _) => Some(to),
+                // A level of a pyramid keeps its ratio. Anything else, such as a template, keeps its size.
+                (Some(own @ 2..), Some(from @ 1..)) if from % own == 0 => Some(to.div_ceil(from / own)),
+                (own, _) => own,
+            };
+        }
+        let shape: Dims = shape.into_iter().collect::<Option<_>>().ok_or_else(|| undecided(name, Some(dims)))?;
+        if spatial.iter().any(|&axis| dims[axis].fixed().is_none()) || (run.size.is_some() && !spatial.is_empty()) {
+            binding.assumptions.push(format!("The input '{name}' is {}; --input sets it.", spell(&shape)));
+        }
+        Ok(shape)
+    }
+}
+
+/// The shape that `--input` gives an input.
+fn given(graph: &Graph, input: &Input, run: &Run) -> Result<Option<Dims>> {
+    let Some(given) = run.input.iter().find(|given| given.name == graph.value(input.value).name) else {
+        return Ok(None);
+    };
+    match &input.dims {
+        Some(dims) if dims.len() != given.shape.len() => Err(Error::option(format!(
+            "--input: '{}' has {} axes ({}), and {} has {}",
+            given.name,
+            dims.len(),
+            spell_declared(dims),
+            spell(&given.shape),
+            given.shape.len()
+        ))),
+        _ => Ok(Some(given.shape[..].into())),
+    }
+}
+
+/// `--batch` and `--size` overrule `--input`, so that a search can vary them.
+fn bind_main(graph: &Graph, main: &Input, run: &Run, assumptions: &mut Vec<String>) -> Result<Dims> {
+    let name = &graph.value(main.value).name;
+    let mut shape: Vec<Option<u64>> = match (given(graph, main, run)?, &main.dims) {
+        (Some(given), _) => given.into_iter().map(Some).collect(),
+        (None, Some(dims)) => dims.iter().map(Dim::fixed).collect(),
+        (None, None) => return Err(undecided(name, None)),
+    };
+    if let Some(first) = shape.first_mut() {
+        if run.batch.or(*first).is_none() {
+            assumptions.push("The batch is 1, as the file leaves it open; --batch sets it.".to_owned());
+        }
+        *first = run.batch.or(*first).or(Some(1));
+    }
+    let spatial = main.spatial_axes(shape.len(), run.input_layout);
+    match &run.size {
+        Some(Size(size)) if size.len() == spatial.len() || (size.len() == 1 && !spatial.is_empty()) => {
+            spatial.iter().zip(size.iter().cycle()).for_each(|(&axis, &length)| shape[axis] = Some(length));
+        }
+        Some(size) => {
+            let (declared, count) = (spell_declared(main.dims()), spatial.len());
+            return Err(Error::option(format!(
+                "--size {size}: the input '{name}' ({declared}) has {count} spatial axes"
+            ))
+            .with_hint("give the spatial axes alone, or the whole shape with --input NAME=SHAPE"));
+        }
+        None if spatial.iter().any(|&axis| shape[axis].is_none()) => {
+            let example = spell(&vec![if spatial.len() > 2 { 128 } else { 512 }; spatial.len()]);
+            let declared = spell_declared(main.dims());
+            return Err(Error::option(format!("the file leaves the size of the input '{name}' ({declared}) open"))
+                .with_hint(format!("give it, such as --size {example}")));
+        }
+        None => {}
+    }
+    shape.into_iter().collect::<Option<_>>().ok_or_else(|| undecided(name, main.dims.as_deref()))
+}
+
+fn undecided(name: &str, dims: Option<&[Dim]>) -> Error {
+    let declared = dims.map(|dims| format!(" ({})", spell_declared(dims))).unwrap_or_default();
+    Error::option(format!("the file leaves the shape of the input '{name}'{declared} open"))
+        .with_hint(format!("give it whole, with --input {name}=SHAPE"))
+}
+
+fn spell_declared(dims: &[Dim]) -> String {
+    let axes: Vec<String> =
+        dims.iter().map(|dim| dim.fixed().map_or("?".to_owned(), |length| length.to_string())).collect();
+    axes.join("x")
+}

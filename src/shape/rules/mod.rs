@@ -1,0 +1,44 @@
+//! One shape rule for each operator, by family. <https://onnx.ai/onnx/operators/> specifies them.
+
+mod elementwise;
+mod generate;
+mod index;
+mod matrix;
+mod norm;
+mod quantized;
+mod reduce;
+mod reshape;
+mod resize;
+mod signal;
+mod window;
+
+use super::call::Rule;
+
+/// The rule for an operator, or the reason that it has none.
+pub(super) fn find(op: &str) -> Result<Rule, &'static str> {
+    let families = [
+        window::rule,
+        elementwise::rule,
+        reshape::rule,
+        norm::rule,
+        index::rule,
+        matrix::rule,
+        reduce::rule,
+        resize::rule,
+        generate::rule,
+        quantized::rule,
+        signal::rule,
+    ];
+    families.iter().find_map(|family| family(op)).ok_or(match op {
+        "NonZero" | "NonMaxSuppression" | "Unique" | "Compress" => {
+            "its shape depends on the data; export the network without its post-processing"
+        }
+        "If" => "which branch it takes depends on the data",
+        "Loop" | "Scan" => "loops are not analysed; export by tracing, which unrolls them",
+        "PartitionedCall" | "StatefulPartitionedCall" => {
+            "Keras compiled this layer (often a grouped convolution) with XLA, and the exporter left it opaque; \
+             export it as a DepthwiseConv2D, or with jit_compile off"
+        }
+        _ => "there is no shape rule for this operator",
+    })
+}

@@ -1,0 +1,102 @@
+//! What is known of each value in one run, and the step that fills it in for one node.
+
+use std::sync::Arc;
+
+use super::call::{Answer, Call, Output, Stop};
+use crate::graph::{Bytes, DType, Dims, Elements, Graph, MOST_AXES, Node, Source, ValueId, spell};
+
+#[derive(Clone, Debug)]
+pub(super) struct Known {
+    pub shape: Dims,
+    pub dtype: DType,
+    /// An index into the table's stored elements, continuing into its computed ones.
+    elements: Option<u32>,
+}
+
+/// Each run starts from a clone of the table of stored values, so cloning is kept cheap.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Table {
+    values: Vec<Option<Known>>,
+    stored: Arc<[Elements]>,
+    computed: Vec<Elements>,
+}
+
+impl Table {
+    pub fn of_stored_values(graph: &Graph) -> Self {
+        let mut table = Self::default();
+        table.catch_up(graph);
+        table.stored = std::mem::take(&mut table.computed).into();
+        table
+    }
+
+    /// Makes room for the values that the graph has gained, and enters the stored ones.
+    pub fn catch_up(&mut self, graph: &Graph) {
+        let first = self.values.len();
+        self.values.resize(graph.values.len(), None);
+        for (index, value) in graph.values.iter().enumerate().skip(first) {
+            if let Source::Initializer(stored) | Source::Constant(stored) = &value.source {
+                let output = Output::new(stored.shape.clone(), stored.dtype).holding(stored.elements.clone());
+                self.set(ValueId(index as u32), output);
+            }
+        }
+    }
+
+    pub fn get(&self, value: ValueId) -> Option<&Known> {
+        self.values.get(value.0 as usize)?.as_ref()
+    }
+
+    pub fn shape(&self, value: ValueId) -> Option<&[u64]> {
+        Some(&self.get(value)?.shape)
+    }
+
+    pub fn elements(&self, value: ValueId) -> Option<&Elements> {
+        let index = self.get(value)?.elements? as usize;
+        self.stored.get(index).or_else(|| self.computed.get(index - self.stored.len()))
+    }
+
+    pub fn truth(&self, value: ValueId) -> Option<bool> {
+        Some(self.elements(value)?.numbers().next()? != 0.0)
+    }
+
+    pub fn set(&mut self, value: ValueId, output: Output) {
+        let elements = output.elements.map(|elements| {
+            self.computed.push(elements);
+            (self.stored.len() + self.computed.len() - 1) as u32
+        });
+        self.values[value.0 as usize] = Some(Known { shape: output.shape, dtype: output.dtype, elements });
+    }
+
+    /// Applies a node's rule. A node with an unknown input is passed over: its cause is upstream.
+    pub fn apply(&mut self, graph: &Graph, node: &Node, rule: impl Fn(&Call) -> Answer) -> Result<(), Stop> {
+        if node.inputs.iter().flatten().any(|&input| self.get(input).is_none()) {
+            return Ok(());
+        }
+        let outputs = rule(&Call { graph, node, table: self })?;
+        if node.outputs.iter().skip(outputs.len()).any(Option::is_some) {
+            return Err(Stop::Invalid(format!(
+                "it has {} outputs, and makes only {}",
+                node.outputs.len(),
+                outputs.len()
+            )));
+        }
+        for (value, output) in node.outputs.iter().zip(outputs) {
+            check(&output.shape, output.dtype)?;
+            if let Some(value) = value {
+                self.set(*value, output);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Every tensor in a table passes this, so rules may multiply its axes, and hold each in an `i64`.
+pub(super) fn check(shape: &[u64], dtype: DType) -> Result<(), Stop> {
+    if shape.len() > MOST_AXES {
+        return Err(Stop::Limit(format!("a tensor has {} axes, and the limit is {MOST_AXES}", shape.len())));
+    }
+    let count = shape.iter().try_fold(1u64, |count, &dim| count.checked_mul(dim.max(1)));
+    match count.and_then(|count| Bytes::of(&[count], dtype)?.0.max(count).try_into().ok()) {
+        Some::<i64>(_) => Ok(()),
+        None => Err(Stop::Limit(format!("the size of a {} tensor overflows 64 bits", spell(shape)))),
+    }
+}
