@@ -1,11 +1,104 @@
 //! `vramplan batch`.
 
-use super::Answer;
-use crate::error::{Error, Result};
+use std::path::PathBuf;
 
+use rayon::prelude::*;
+use serde::Serialize;
+
+use super::sweep::progress;
+use super::{Answer, Status, check};
+use crate::cards;
+use crate::error::Result;
+use crate::model::Model;
+use crate::plan::LargestBatch;
+use crate::report;
+use crate::run::{Run, RunFlags};
+
+/// Find the largest batch that fits
 #[derive(clap::Args)]
-pub(super) struct Args {}
+#[command(mut_arg("gpu", |gpu| gpu.help("The card; or several, with commas; or `all` for the common ones [default: this machine's]")))]
+#[command(mut_arg("batch", |batch| batch.hide(true)))]
+#[command(after_help = "Examples:
+  vramplan batch resnet50.onnx --gpu rtx3090
+  vramplan batch unet.onnx --gpu t4 --size 512 --target-batch 64
+  vramplan batch resnet50.onnx --gpu t4,rtx4090,a100-80gb --precision amp-fp16")]
+pub(super) struct Args {
+    /// The ONNX file
+    model: PathBuf,
 
-pub(super) fn run(_args: Args) -> Result<Answer> {
-    Err(Error::option("this command is not available"))
+    /// Also find the accumulation steps that reach this many samples per update
+    #[arg(long, alias = "target", value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    target_batch: Option<u64>,
+
+    /// The form of the answer
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+
+    #[command(flatten)]
+    run: RunFlags,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Default)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+    Markdown,
+}
+
+/// The answer for several cards.
+#[derive(Serialize)]
+struct Table<'a> {
+    /// The least of the cards' batches.
+    batch: u64,
+    cards: Vec<Row<'a>>,
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    gpu: Option<&'a str>,
+    #[serde(flatten)]
+    found: &'a LargestBatch,
+}
+
+pub(super) fn run(args: Args) -> Result<Answer> {
+    let (model, run) = (Model::open(&args.model)?, Run::from(args.run));
+    let (gpus, target) = (gpus(&run), args.target_batch);
+    let search = |gpu: &Option<String>| {
+        let run = Run { gpu: gpu.clone(), ..run.clone() };
+        let planner = check::planner(&model, &run)?;
+        let mut found = planner.largest_batch(&run)?;
+        if let Some(target) = target {
+            found.accumulation = planner.accumulation(&run, found.batch, target)?;
+        }
+        Ok(found)
+    };
+    let found: Vec<Result<_>> = progress::spinning("searching", || gpus.par_iter().map(search).collect());
+    let found = found.into_iter().collect::<Result<Vec<_>>>()?;
+    let least = found.iter().map(|found| found.batch).min().unwrap_or(0);
+    let text = match (args.format, &found[..]) {
+        (Format::Text, [one]) => report::search::batch(one, target),
+        (Format::Text, _) => report::search::batch_table(&found, target),
+        (Format::Json, [one]) => report::json(one),
+        (Format::Json, _) => {
+            let cards = gpus.iter().zip(&found).map(|(gpu, found)| Row { gpu: gpu.as_deref(), found }).collect();
+            report::json(&Table { batch: least, cards })
+        }
+        (Format::Markdown, _) => report::table::markdown(&report::search::batch_rows(&found, target), "<>"),
+    };
+    let missed = least == 0 || target.is_some() && found.iter().any(|found| found.accumulation.is_none());
+    Ok(Answer { text, status: if missed { Status::Finding } else { Status::Clear } })
+}
+
+/// The value of `--gpu` for each search.
+fn gpus(run: &Run) -> Vec<Option<String>> {
+    match run.gpu.as_deref() {
+        None => vec![None],
+        Some("all") => {
+            let mut usual: Vec<_> = cards::all().iter().filter(|card| card.usual && !card.shared).collect();
+            usual.sort_by_key(|card| card.total);
+            usual.iter().map(|card| Some(card.id.clone())).collect()
+        }
+        Some(names) => names.split(',').map(|name| Some(name.trim().to_owned())).collect(),
+    }
 }

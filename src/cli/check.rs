@@ -1,20 +1,26 @@
-//! `vramplan check`.
+//! `vramplan check`, and what the other planning commands share with it.
 
 use std::path::PathBuf;
 
+use serde::Serialize;
+
+use super::sweep::progress;
 use super::{Answer, Status};
 use crate::cards;
 use crate::error::Result;
 use crate::model::Model;
-use crate::plan::{Budget, Planner, Verdict};
+use crate::plan::{At, Budget, Planner, Verdict};
 use crate::report;
 use crate::run::{Run, RunFlags};
 
 /// Say whether a run fits; if not, where it fails and what would help
 #[derive(clap::Args)]
+// The last of a repeated option wins, so that a remedy's flags can be added to the command as it stands.
+#[command(args_override_self = true)]
 #[command(after_help = "Examples:
   vramplan check unet.onnx --gpu rtx3070 --batch 2 --size 1024
-  vramplan check resnet50.onnx --memory 10GiB --batch 128 --precision amp-fp16 --format json")]
+  vramplan check resnet50.onnx --memory 10GiB --batch 128 --precision amp-fp16 --format json
+  vramplan check unet.onnx --gpu t4 --size 768 --format html > report.html")]
 pub(super) struct Args {
     /// The ONNX file
     model: PathBuf,
@@ -22,6 +28,14 @@ pub(super) struct Args {
     /// The form of the report
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+
+    /// Skip the searches for remedies and for cards
+    #[arg(long)]
+    no_remedies: bool,
+
+    /// Add the report as text and as a page to the JSON, for the Python package
+    #[arg(long, hide = true)]
+    rendered: bool,
 
     #[command(flatten)]
     run: RunFlags,
@@ -32,16 +46,28 @@ enum Format {
     #[default]
     Text,
     Json,
+    Html,
 }
 
 pub(super) fn run(args: Args) -> Result<Answer> {
     let (model, run) = (Model::open(&args.model)?, Run::from(args.run));
     let planner = planner(&model, &run)?;
-    let outcome = planner.outcome(&run)?;
-    let report = planner.report(&run, &outcome)?;
+    let (outcome, report) = progress::spinning("replaying", || {
+        let outcome = planner.outcome(&run)?;
+        let report =
+            if args.no_remedies { planner.diagnosis(&run, &outcome) } else { planner.report(&run, &outcome)? };
+        Result::Ok((outcome, report))
+    })?;
+    let text = || report::check::text(&report, &outcome.timeline());
+    let html = || {
+        let inventory = planner.inventory(&run, &outcome, At::Peak)?;
+        Ok(report::html::check(&report, &outcome.timeline(), &inventory, &outcome.step.network))
+    };
     let text = match args.format {
-        Format::Text => report::check::text(&report),
+        Format::Text => text(),
+        Format::Json if args.rendered => json_with_renderings(&report, &text(), &html()?),
         Format::Json => report::json(&report),
+        Format::Html => html()?,
     };
     Ok(Answer { text, status: status(report.verdict) })
 }
@@ -57,4 +83,16 @@ pub(super) fn status(verdict: Option<Verdict>) -> Status {
         Some(Verdict::Oom) => Status::Finding,
         Some(Verdict::Unknown) => Status::NoAnswer,
     }
+}
+
+/// The JSON document with `text`, free of colour, and `html` as two more fields.
+pub(super) fn json_with_renderings(result: &impl Serialize, text: &str, html: &str) -> String {
+    #[derive(Serialize)]
+    struct Rendered<'a, T> {
+        #[serde(flatten)]
+        result: T,
+        text: String,
+        html: &'a str,
+    }
+    report::json(&Rendered { result, text: anstream::adapter::strip_str(text).to_string(), html })
 }

@@ -1,11 +1,57 @@
 //! `vramplan size`.
 
-use super::Answer;
-use crate::error::{Error, Result};
+use std::path::PathBuf;
 
+use super::sweep::progress;
+use super::{Answer, Status, check};
+use crate::error::Result;
+use crate::model::Model;
+use crate::plan::Axis;
+use crate::report;
+use crate::run::{Run, RunFlags};
+
+/// Find the largest resolution or patch that fits, among those that the network accepts
 #[derive(clap::Args)]
-pub(super) struct Args {}
+#[command(mut_arg("size", |size| size.help("The proportions to keep, and the length of any held axis [default: the file's; else equal axes]")))]
+#[command(after_help = "Examples:
+  vramplan size unet.onnx --gpu rtx3070 --batch 4
+  vramplan size detector.onnx --gpu t4 --batch 8 --size 720x1280 --multiple-of 32
+  vramplan size unet3d.onnx --gpu a100-80gb --batch 2 --size 64x128x128 --hold depth")]
+pub(super) struct Args {
+    /// The ONNX file
+    model: PathBuf,
 
-pub(super) fn run(_args: Args) -> Result<Answer> {
-    Err(Error::option("this command is not available"))
+    /// Axes that keep their length
+    #[arg(long, value_enum, value_name = "AXIS", value_delimiter = ',', ignore_case = true)]
+    hold: Vec<Axis>,
+
+    /// Consider only lengths that are multiples of this
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
+    multiple_of: u64,
+
+    /// The form of the answer
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+
+    #[command(flatten)]
+    run: RunFlags,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Default)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+pub(super) fn run(args: Args) -> Result<Answer> {
+    let (model, run) = (Model::open(&args.model)?, Run::from(args.run));
+    let planner = check::planner(&model, &run)?;
+    let found =
+        progress::spinning("searching", || planner.largest_size_in_multiples(&run, &args.hold, args.multiple_of))?;
+    let text = match args.format {
+        Format::Text => report::search::size(&found),
+        Format::Json => report::json(&found),
+    };
+    Ok(Answer { text, status: if found.size.is_some() { Status::Clear } else { Status::Finding } })
 }

@@ -1,11 +1,86 @@
 //! `vramplan tensors`.
 
-use super::Answer;
+use std::path::PathBuf;
+
+use super::{Answer, check};
 use crate::error::{Error, Result};
+use crate::model::Model;
+use crate::plan::{At, Grouping};
+use crate::report;
+use crate::run::{Run, RunFlags};
 
+/// How many rows a table for people has, unless told.
+const USUAL_ROWS: usize = 30;
+
+/// List the tensors that are alive at the peak or at the failure, largest first
 #[derive(clap::Args)]
-pub(super) struct Args {}
+#[command(after_help = "Examples:
+  vramplan tensors unet.onnx --batch 2 --size 1024
+  vramplan tensors unet.onnx --gpu rtx3070 --batch 2 --size 1024 --at failure
+  vramplan tensors resnet50.onnx --batch 64 --by block --depth 2")]
+pub(super) struct Args {
+    /// The ONNX file
+    model: PathBuf,
 
-pub(super) fn run(_args: Args) -> Result<Answer> {
-    Err(Error::option("this command is not available"))
+    /// The moment to list
+    #[arg(long, value_enum, default_value_t)]
+    at: At,
+
+    /// Sum the tensors
+    #[arg(long, value_enum)]
+    by: Option<Grouping>,
+
+    /// With --by block: how many levels of blocks to go down [default: 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    depth: Option<u16>,
+
+    /// Show only the largest [default: 30 in text and Markdown; else all]
+    #[arg(long, value_name = "N", conflicts_with = "all")]
+    top: Option<usize>,
+
+    /// Show every row
+    #[arg(long)]
+    all: bool,
+
+    /// The form of the list
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+
+    #[command(flatten)]
+    run: RunFlags,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Default)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+    Csv,
+    Markdown,
+}
+
+pub(super) fn run(args: Args) -> Result<Answer> {
+    if args.depth.is_some() && args.by != Some(Grouping::Block) {
+        return Err(Error::option("--depth applies to --by block only"));
+    }
+    let (model, run) = (Model::open(&args.model)?, Run::from(args.run));
+    let planner = check::planner(&model, &run)?;
+    let outcome = planner.outcome(&run)?;
+    let mut inventory = planner.inventory(&run, &outcome, args.at)?;
+    if let Some(grouping) = args.by {
+        inventory.group(&outcome.step.network, grouping, args.depth.unwrap_or(1).into());
+    }
+    let for_programs = args.top.unwrap_or(usize::MAX);
+    let for_people = if args.all || args.top.is_some() { for_programs } else { USUAL_ROWS };
+    let text = match args.format {
+        Format::Text => report::tensors::text(&inventory, for_people),
+        Format::Markdown => report::tensors::markdown(&inventory, for_people),
+        Format::Csv => report::tensors::csv(&inventory, for_programs),
+        Format::Json => {
+            inventory.tensors.truncate(for_programs);
+            inventory.groups.iter_mut().for_each(|groups| groups.truncate(for_programs));
+            report::json(&inventory)
+        }
+    };
+    Ok(Answer { text, status: check::status(inventory.verdict) })
 }

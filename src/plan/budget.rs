@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::cards::{self, Card};
+use crate::cards::{self, Breakdown, Card};
 use crate::error::{Error, Result};
 use crate::graph::Bytes;
 use crate::run::{Framework, Run};
@@ -32,6 +32,7 @@ pub(crate) struct Budget {
 pub(crate) struct Limit {
     pub total: Bytes,
     pub context: Bytes,
+
     /// What the framework leaves alone.
     pub reserve: Bytes,
     pub other_processes: Bytes,
@@ -63,9 +64,11 @@ impl Budget {
                     card.name
                 )));
             }
-            let reserve = Bytes(card.total.saturating_sub(context).saturating_sub(alone));
-            budget.capacity = Some(alone.saturating_sub(other_processes.0));
-            budget.limit = Some(Limit { total: Bytes(card.total), context: Bytes(context), reserve, other_processes });
+            let Breakdown { total, system, reserve, .. } = card.breakdown(framework);
+            // On a Jetson the system's share is a guess, and `oom` is sure only if the run overflows without it.
+
+            budget.capacity = Some((alone + system.0).saturating_sub(other_processes.0));
+            budget.limit = Some(Limit { total, context: Bytes(context), reserve, other_processes });
         }
         Ok(budget)
     }

@@ -10,12 +10,15 @@ use super::remedies::Remedy;
 use crate::allocator::Failure;
 use crate::cards;
 use crate::error::Result;
-use crate::graph::Bytes;
+use crate::graph::{Bytes, MIB};
 use crate::model::{Model, Step};
 use crate::run::{Framework, Mode, Run};
 
 /// How many cards are suggested when none is named.
 const SUGGESTED_CARDS: usize = 3;
+
+/// An idle card shows less than this as in use.
+const NOTABLE_USE: u64 = 200 * MIB;
 
 /// Whether a run fits, and why. It serializes to the fields of `vramplan check --format json`.
 #[derive(Clone, Debug, Serialize)]
@@ -36,6 +39,9 @@ pub struct Report {
     pub(crate) cards: Vec<SuggestedCard>,
     #[serde(skip)]
     pub(crate) need: Bytes,
+    /// Whether remedies and cards were looked for.
+    #[serde(skip)]
+    pub(crate) searched: bool,
     #[serde(flatten)]
     pub(crate) scenario: Scenario,
 }
@@ -111,7 +117,7 @@ impl Report {
 impl Planner<'_> {
     /// The whole report, with the searches that it takes: remedies, or cards if none is named.
     pub(crate) fn report(&self, run: &Run, outcome: &Outcome) -> Result<Report> {
-        let mut report = self.diagnosis(run, outcome);
+        let mut report = Report { searched: true, ..self.diagnosis(run, outcome) };
         if outcome.verdict.is_none() {
             report.cards = self.smallest_cards(run, outcome, SUGGESTED_CARDS)?;
         }
@@ -133,6 +139,7 @@ impl Planner<'_> {
             remedies: Vec::new(),
             cards: Vec::new(),
             need: outcome.need,
+            searched: false,
             scenario: self.scenario(run, &outcome.step),
         }
     }
@@ -142,6 +149,14 @@ impl Planner<'_> {
         let in_training = |value: String| (run.mode == Mode::Train).then_some(value);
         let mut assumptions: Vec<_> =
             step.shapes.assumptions.iter().chain(&step.network.guesses).chain(&step.assumptions).cloned().collect();
+        assumptions.extend(card.as_ref().and_then(|card| card.note.clone()));
+        let busy = card.as_ref().and_then(|card| card.in_use).filter(|&bytes| bytes > NOTABLE_USE);
+        if let Some(bytes) = busy.filter(|_| run.memory.is_none() && run.other_processes.is_none()) {
+            assumptions.push(format!(
+                "The card is free, though {} of it is in use now; --other-processes deducts that.",
+                Bytes(bytes)
+            ));
+        }
         if card.is_none() {
             let (major, minor) = (architecture.0 / 10, architecture.0 % 10);
             assumptions
@@ -173,13 +188,13 @@ impl Planner<'_> {
         let run = Run { memory: None, other_processes: None, ..run.clone() };
         let mut candidates: Vec<_> = cards::all().iter().filter(|card| card.usual && !card.shared).collect();
         candidates.retain(|card| card.capacity(framework) > outcome.peak.tensors.0);
-        candidates.sort_by_key(|card| (nominal_gib(card.total), std::cmp::Reverse(card.architecture)));
+        candidates.sort_by_key(|card| (card.gb, std::cmp::Reverse(card.architecture)));
         let mut steps: Vec<(_, Step)> = Vec::new();
         let (mut found, mut last_size) = (Vec::new(), 0);
         for card in candidates {
             if found.len() == most {
                 break;
-            } else if nominal_gib(card.total) == last_size {
+            } else if card.gb == last_size {
                 continue;
             }
             let planner = Planner::on(self.model, &run, Some(card.clone()))?;
@@ -192,16 +207,11 @@ impl Planner<'_> {
             if planner.fits(&run, step) {
                 let capacity = Bytes(card.capacity(framework));
                 found.push(SuggestedCard { gpu: card.id.clone(), name: card.name.clone(), capacity });
-                last_size = nominal_gib(card.total);
+                last_size = card.gb;
             }
         }
         Ok(found)
     }
-}
-
-/// The size on the box, near enough to tell cards of one size from those of another.
-fn nominal_gib(total: u64) -> u64 {
-    total.div_ceil(crate::graph::GIB)
 }
 
 impl FailedAllocation {

@@ -5,10 +5,10 @@ use std::cmp::Reverse;
 use super::escape::terminal;
 use super::text::{self, DIM, Page, paint, verdict_style};
 use crate::graph::{Bytes, spell};
-use crate::plan::{Breakdown, FailedAllocation, Report, Verdict};
+use crate::plan::{Breakdown, FailedAllocation, Finding, Report, Timeline, Verdict};
 use crate::run::Share;
 
-pub(crate) fn text(report: &Report) -> String {
+pub(crate) fn text(report: &Report, timeline: &Timeline) -> String {
     let plain = |text: String| terminal(&text).into_owned();
     let mut page = Page::default();
     let label = report.verdict.map_or("No card".to_owned(), |verdict| verdict.to_string().to_uppercase());
@@ -21,13 +21,22 @@ pub(crate) fn text(report: &Report) -> String {
     page.section("Fails", report.failure.as_ref().map(failure).map(plain));
     page.section("Cards", cards(report).map(plain));
     page.gap();
-    let findings = report.findings.iter();
-    page.section(
-        "Findings",
-        findings.map(|found| format!("{} {}", terminal(&found.message), paint(DIM, format!("[{}]", found.rule)))),
-    );
+    page.verbatim("Step", super::timeline::lines(timeline, report.scenario.capacity));
+    page.gap();
+    advice(&mut page, report);
     page.grounds(&report.scenario);
     page.finish()
+}
+
+/// The findings and the remedies.
+pub(super) fn advice(page: &mut Page, report: &Report) {
+    page.section("Findings", report.findings.iter().map(finding));
+    page.gap();
+    super::remedies::section(page, &report.remedies);
+}
+
+pub(super) fn finding(finding: &Finding) -> String {
+    format!("{} {}", terminal(&finding.message), paint(DIM, format!("[{}]", finding.rule)))
 }
 
 /// The answer in one sentence.
@@ -57,7 +66,7 @@ pub(crate) fn headline(report: &Report) -> String {
     }
 }
 
-fn peaks(report: &Report) -> String {
+pub(super) fn peaks(report: &Report) -> String {
     let peak = report.peak;
     format!(
         "{} tensors, {} allocated, {} reserved, {} on the device",
@@ -87,7 +96,7 @@ pub(crate) fn failure(failure: &FailedAllocation) -> String {
 
 pub(super) fn cards(report: &Report) -> Option<String> {
     let names: Vec<_> = report.cards.iter().map(|card| format!("{} (--gpu {})", card.name, card.gpu)).collect();
-    report.verdict.is_none().then(|| match names.is_empty() {
+    (report.verdict.is_none() && report.searched).then(|| match names.is_empty() {
         true => "No known card holds it. Name one with --gpu to see what would help.".to_owned(),
         false => format!("The smallest that hold it: {}", names.join(", ")),
     })

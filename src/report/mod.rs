@@ -2,7 +2,14 @@
 
 pub(crate) mod check;
 pub(crate) mod escape;
+pub(crate) mod html;
+pub(crate) mod remedies;
+pub(crate) mod search;
+pub(crate) mod sweep;
+pub(crate) mod table;
+pub(crate) mod tensors;
 pub(crate) mod text;
+mod timeline;
 
 use serde::Serialize;
 
