@@ -12,6 +12,7 @@ mod size;
 mod strip;
 mod sweep;
 mod tensors;
+mod trace;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -44,6 +45,8 @@ enum Command {
     Diff(diff::Args),
     Strip(strip::Args),
     Gpus(gpus::Args),
+    #[command(name = "debug-trace", hide = true)]
+    Trace(trace::Args),
     /// Print a shell's completion script
     #[command(
         after_help = "Examples:\n  source <(vramplan completions bash)\n  vramplan completions fish > ~/.config/fish/completions/vramplan.fish"
@@ -90,6 +93,7 @@ fn answer(command: Command) -> Result<Answer> {
         Command::Diff(args) => diff::run(args),
         Command::Strip(args) => strip::run(args),
         Command::Gpus(args) => gpus::run(args),
+        Command::Trace(args) => trace::run(args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "vramplan", &mut script);

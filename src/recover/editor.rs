@@ -47,6 +47,11 @@ impl<'a> Editor<'a> {
         }
     }
 
+    /// The indices of the layers that are still there.
+    pub fn live(&self) -> impl Iterator<Item = usize> {
+        (0..self.removed.len()).filter(|&index| !self.removed[index])
+    }
+
     pub fn layer(&self, index: usize) -> &Layer {
         &self.network.layers[index]
     }
@@ -107,6 +112,11 @@ impl<'a> Editor<'a> {
 
     pub fn is_scalar(&self, tensor: TensorId) -> bool {
         matches!(self.origin(tensor), Origin::Scalar(_))
+    }
+
+    /// Whether a tensor is an input, or was computed by a layer that has inputs.
+    pub fn is_data(&self, tensor: TensorId) -> bool {
+        self.origin(tensor) == Origin::Input || self.made_by(tensor, |op| *op != Op::Fill).is_some()
     }
 
     pub fn is_stored(&self, tensor: TensorId) -> bool {

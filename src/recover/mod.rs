@@ -9,6 +9,7 @@ mod op;
 mod operators;
 mod patterns;
 mod provenance;
+mod pytorch;
 mod signature;
 
 pub(crate) use network::{Block, BlockId, Layer, LayerId, Network, Origin, ShapeSource, Tensor, TensorId};
@@ -25,7 +26,7 @@ pub(crate) fn recover(graph: &Graph, shapes: &Shapes, framework: Framework, run:
     let signature = Signature::of(graph);
     let network = fuse::fuse(lower::lower(graph, shapes, &signature), graph, shapes);
     match framework {
-        Framework::Pytorch => Ok(network),
+        Framework::Pytorch => Ok(pytorch::restore(network, graph, shapes, &signature, run)),
         Framework::Tensorflow => keras::restore(network, graph, shapes, run),
     }
 }

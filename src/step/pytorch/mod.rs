@@ -1,8 +1,44 @@
-//! A step as PyTorch runs it.
+//! A run as PyTorch makes it: the usual training loop over a small model of the framework.
+
+mod autograd;
+mod forward;
+mod layout;
+mod loss;
+mod ops;
+mod optimizer;
+mod program;
+mod tensor;
+mod torch;
+mod training;
+mod weights;
 
 use super::{Job, Traced};
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::graph::Bytes;
+use crate::run::Activations;
+use training::Session;
 
-pub(super) fn trace(_job: &Job<'_>) -> Result<Traced> {
-    Err(Error::option("PyTorch is not supported"))
+pub(super) fn trace(job: &Job<'_>) -> Result<Traced> {
+    let mut session = Session::start(job)?;
+    session.run()?;
+    // Taken while the model is still alive, so that what lasts is never freed.
+    let trace = session.torch.memory.recorder.take().finish()?;
+    let mut traced = Traced { trace, ..Traced::default() };
+    let spared = session.module.spared_by_in_place;
+    if spared > 0 && job.run.activations == Activations::Auto {
+        traced.doubt = spared as f64 / session.torch.memory.peak() as f64;
+        traced.assumptions.push(format!(
+            "LeakyReLU runs with inplace=True; without it the step keeps {} more (say which with --activations)",
+            Bytes(spared)
+        ));
+    }
+    if job.run.ddp {
+        traced.assumptions.push(
+            "NCCL's buffers lie outside the allocator and are not counted (allow for them with --other-processes)"
+                .to_owned(),
+        );
+    }
+    let reason = || "its inputs do not have the form that PyTorch's operation takes".to_owned();
+    traced.unknown = session.module.unknown.iter().map(|&layer| (layer, reason())).collect();
+    Ok(traced)
 }

@@ -1,0 +1,37 @@
+//! `vramplan debug-trace`: for maintainers, and not part of the stable interface.
+
+use std::fmt::Write;
+use std::path::PathBuf;
+
+use super::{Answer, Status};
+use crate::error::Result;
+use crate::graph::spell;
+use crate::model::Model;
+use crate::report::escape;
+use crate::run::RunFlags;
+use crate::step::{Architecture, Event};
+
+/// Print every allocation and free of a run on compute capability 8.6, to compare with a framework's own
+#[derive(clap::Args)]
+pub(super) struct Args {
+    model: PathBuf,
+    #[command(flatten)]
+    run: RunFlags,
+}
+
+pub(super) fn run(args: Args) -> Result<Answer> {
+    let step = Model::open(&args.model)?.step(&args.run.into(), Architecture(86))?;
+    let mut text = String::new();
+    for (index, event) in step.trace.events.iter().enumerate() {
+        let (sign, buffer) = match *event {
+            Event::Allocate(id) => ('+', step.trace.buffer(id)),
+            Event::Free(id) => ('-', step.trace.buffer(id)),
+        };
+        let now = step.trace.activity_at(index);
+        let layer = escape::terminal(now.layer.map_or("", |layer| &step.network.layer(layer).name));
+        let (bytes, shape, role) = (buffer.bytes, spell(&buffer.shape), buffer.role);
+        let _ =
+            writeln!(text, "{sign}{bytes}\t{}\t{:?}\t{layer}\t{}\t{role} {shape}", now.step, now.phase, now.operation);
+    }
+    Ok(Answer { text, status: Status::Clear })
+}

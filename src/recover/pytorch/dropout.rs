@@ -1,0 +1,52 @@
+//! Puts back Dropout, which an export in eval mode leaves out, where a `Sequential` skips a number.
+
+use super::layers;
+use super::modules::Modules;
+use crate::graph::Graph;
+use crate::recover::{BlockId, Layer, Network, Op};
+
+pub(super) fn restore(network: &mut Network, modules: &mut Modules, graph: &Graph) {
+    // A file that has a Dropout node was exported in training mode, and has them all.
+    if graph.nodes.iter().any(|node| node.op == "Dropout" || node.int("training_mode") == Some(1)) {
+        return;
+    }
+    let mut restored = 0;
+    let mut remaining = std::mem::take(&mut network.layers).into_iter().peekable();
+    while let Some(mut layer) = remaining.next() {
+        let follows = |next: &&Layer| next.inputs.first() == layer.outputs.first() && layer.outputs.len() == 1;
+        let skipped = remaining.peek().filter(follows).and_then(|next| skipped_module(modules, &layer, next));
+        let dropout = skipped.and_then(|(parent, name)| {
+            let block = Some(modules.child(parent, name.clone()));
+            Some(Layer { name, block, ..network.split_off(&mut layer, Op::Dropout, None)? })
+        });
+        restored += usize::from(dropout.is_some());
+        network.layers.extend([Some(layer), dropout].into_iter().flatten());
+    }
+    if restored > 0 {
+        network.restored.push(format!("Dropout after {}, from gaps in the numbers of a Sequential", layers(restored)));
+    }
+}
+
+/// The parent and name of a module that ran between two layers and left no node. After a convolution
+/// or a norm that is nearly always an `nn.Identity` in place of a norm or an activation, and is not counted.
+fn skipped_module(modules: &Modules, before: &Layer, after: &Layer) -> Option<(Option<BlockId>, String)> {
+    let numbered = |module: BlockId| {
+        let path = modules.path(module);
+        let (outer, last) = path.rsplit_once('.').unwrap_or(("", path));
+        Some((module, outer, u64::from(last.parse::<u32>().ok()?)))
+    };
+    let chain =
+        |layer: &Layer| std::iter::successors(layer.block, |&module| modules.parent(module)).filter_map(numbered);
+    if !matches!(
+        before.op,
+        Op::Unary(_) | Op::PRelu | Op::Pool { .. } | Op::AdaptivePool(_) | Op::Reduce { .. } | Op::Reshape | Op::Linear
+    ) {
+        return None;
+    }
+    chain(after).find_map(|(module, outer, number)| {
+        let earlier = chain(before).find(|&(_, container, _)| container == outer).map(|(_, _, number)| number);
+        let skips = earlier.map_or(number == 1 && after.op == Op::Linear, |earlier| number > earlier + 1);
+        let name = || if outer.is_empty() { (number - 1).to_string() } else { format!("{outer}.{}", number - 1) };
+        skips.then(|| (modules.parent(module), name()))
+    })
+}

@@ -1,0 +1,203 @@
+//! Puts back the BatchNorm layers that an exporter or an optimiser folded into the layer before them.
+
+use rustc_hash::FxHashSet;
+
+use super::modules::{Modules, weight_owner};
+use super::{layers, origin};
+use crate::graph::{Graph, Node, NodeId};
+use crate::recover::editor::Editor;
+use crate::recover::lower::is_made_up;
+use crate::recover::signature::{Call, Signature};
+use crate::recover::{BlockId, Layer, Network, Op, Origin, Padding, Unary};
+use crate::run::FoldedNorm;
+use crate::shape::Shapes;
+
+/// The layers that had a BatchNorm after them, and how that is known.
+#[derive(Default)]
+pub(super) struct Folded {
+    nodes: FxHashSet<NodeId>,
+    evidence: Option<&'static str>,
+    guess: Option<String>,
+}
+
+pub(super) fn find(editor: &Editor<'_>, graph: &Graph, choice: FoldedNorm) -> Folded {
+    let weighted = || editor.live().filter(|&index| matches!(editor.op(index), Op::Conv { .. } | Op::Linear));
+    let shown: Vec<_> =
+        weighted().filter_map(|index| Some((index, evidence(graph, graph.node(editor.layer(index).node))?))).collect();
+    let has_norms = editor.live().any(|index| is_norm(editor.op(index)));
+    let possible = || weighted().filter(|&index| could_have_had_one(editor, index));
+    let nodes = |indices: &mut dyn Iterator<Item = usize>| indices.map(|index| editor.layer(index).node).collect();
+    let tampering = origin::tampering(graph).filter(|_| shown.is_empty());
+    match (choice, tampering) {
+        (FoldedNorm::None, _) => Folded::default(),
+        (FoldedNorm::All, _) => {
+            let nodes = nodes(&mut possible().chain(shown.iter().map(|&(index, _)| index)));
+            Folded { nodes, evidence: Some("--folded-norm all"), guess: None }
+        }
+        (_, Some(tampering)) if possible().next().is_some() => {
+            let guess = format!(
+                "the file {tampering}, so BatchNorm is assumed after every convolution that could have had one \
+                 (if there was none, pass --folded-norm none)"
+            );
+            Folded { nodes: nodes(&mut possible()), evidence: Some("the safer reading"), guess: Some(guess) }
+        }
+        _ if shown.is_empty() && !has_norms && possible().next().is_some() => {
+            let guess = "the network has no BatchNorm (if it was fused before the export, pass --folded-norm all)";
+            Folded { guess: Some(guess.to_owned()), ..Folded::default() }
+        }
+        _ => Folded {
+            nodes: nodes(&mut shown.iter().map(|&(index, _)| index)),
+            evidence: shown.first().map(|&(_, why)| why),
+            guess: None,
+        },
+    }
+}
+
+fn evidence(graph: &Graph, node: &Node) -> Option<&'static str> {
+    if let Some(call) = Call::of(node) {
+        return call.operation().contains("batch_norm").then_some("the exporter's notes on each node");
+    }
+    let name_of = |position| node.input(position).map(|input| graph.value(input).name.as_str());
+    let result = node.output(0).map_or("", |output| graph.value(output).name.as_str());
+    let is_folded_weight = |name: &str| {
+        is_made_up(name) && (name.starts_with("onnx::Conv") || name.bytes().all(|byte| byte.is_ascii_digit()))
+    };
+    if node.op.ends_with("Conv") && [1, 2].into_iter().all(|position| name_of(position).is_some_and(is_folded_weight)) {
+        Some("weights that the exporter renamed")
+    } else if name_of(1).is_some_and(|name| name.contains("ConvBnFusion")) {
+        Some("weights that ONNX Runtime renamed")
+    } else if result.contains("/BatchNormalization") || result.starts_with("getitem") {
+        Some("results that still bear the norm's name")
+    } else {
+        None
+    }
+}
+
+fn is_norm(op: &Op) -> bool {
+    matches!(op, Op::BatchNorm | Op::InstanceNorm | Op::GroupNorm { .. } | Op::LayerNorm { .. })
+}
+
+/// Any convolution but a network's head, one that a norm follows anyway, and one on a pooled 1x1 map.
+fn could_have_had_one(editor: &Editor<'_>, index: usize) -> bool {
+    let Some(result) = editor.output(index).filter(|_| matches!(editor.op(index), Op::Conv { .. })) else {
+        return false;
+    };
+    let is_pooled = editor.shape(result).is_some_and(|shape| shape.iter().skip(2).all(|&dim| dim == 1));
+    let mut user = editor.sole_user(index);
+    while let Some(view) = user.filter(|&user| matches!(editor.op(user), Op::Transpose { .. } | Op::Reshape)) {
+        user = editor.sole_user(view);
+    }
+    let ends_network = |user: usize| {
+        matches!(editor.op(user), Op::Unary(Unary::Sigmoid | Unary::Tanh) | Op::Softmax { .. } | Op::Resize(_))
+            && editor.output(user).is_some_and(|output| editor.is_output(output))
+    };
+    !is_pooled && !editor.is_output(result) && !user.is_some_and(|user| is_norm(editor.op(user)) || ends_network(user))
+}
+
+impl Folded {
+    pub fn restore(
+        self,
+        network: &mut Network,
+        modules: &mut Modules,
+        graph: &Graph,
+        shapes: &Shapes,
+        signature: &Signature<'_>,
+    ) {
+        let (mut norms, mut biases) = (0, 0);
+        for mut layer in std::mem::take(&mut network.layers) {
+            let result = layer.outputs.first().and_then(|&result| network.tensor(result).shape_in(shapes));
+            let channels = match layer.op {
+                Op::Conv { .. } => result.and_then(|shape| shape.get(1).copied()),
+                Op::Linear => result.and_then(|shape| shape.last().copied()),
+                _ => None,
+            };
+            let Some(channels) = channels else {
+                network.layers.push(layer);
+                continue;
+            };
+            let node = graph.node(layer.node);
+            separate_padding(&mut layer, node);
+            let is_folded = self.nodes.contains(&layer.node);
+            biases += usize::from(settle_bias(network, &mut layer, channels, is_folded, signature));
+            let module = norm_module(modules, &layer, node).filter(|_| is_folded);
+            let norm = is_folded.then(|| {
+                split_off_norm(network, &mut layer, channels, module.map(|module| (module, modules.path(module))))
+            });
+            norms += usize::from(is_folded);
+            network.layers.extend([Some(layer), norm.flatten()].into_iter().flatten());
+        }
+        if let Some(evidence) = self.evidence.filter(|_| norms > 0) {
+            network.restored.push(format!("BatchNorm after {}, from {evidence}", layers(norms)));
+        }
+        if biases > 0 {
+            network
+                .restored
+                .push(format!("the zero biases of {}, from the exporter's list of parameters", layers(biases)));
+        }
+        network.guesses.extend(self.guess);
+    }
+}
+
+/// A `Pad` that the exporter merged into a convolution made a copy. Uneven padding stands for one.
+fn separate_padding(layer: &mut Layer, node: &Node) {
+    let was_merged =
+        node.metadata.iter().any(|(key, rules)| key.ends_with("rule_name") && rules.contains("FuseConvPad"));
+    if let (true, Op::Conv { window, .. }) = (was_merged, &mut layer.op)
+        && let Padding::Explicit { before, after } = &mut window.padding
+    {
+        before.iter_mut().zip(after).for_each(|(before, after)| *before = before.saturating_add(std::mem::take(after)));
+    }
+}
+
+/// Drops a bias that only folding made, or adds one that the exporter dropped; true if it added one.
+fn settle_bias(
+    network: &mut Network,
+    layer: &mut Layer,
+    channels: u64,
+    is_folded: bool,
+    signature: &Signature<'_>,
+) -> bool {
+    let name = weight_owner(network, layer)
+        .map(|owner| format!("{owner}.bias"))
+        .filter(|name| signature.is_parameter(name) == Some(true));
+    match name {
+        Some(name) if layer.inputs.len() == 2 => {
+            layer.inputs.push(network.add_vector(name, Origin::Parameter, channels));
+            return true;
+        }
+        None if is_folded => layer.inputs.truncate(2),
+        _ => {}
+    }
+    false
+}
+
+/// The dynamo exporter names the norm's module. Otherwise, in a `Sequential`, it has the next number.
+fn norm_module(modules: &mut Modules, layer: &Layer, node: &Node) -> Option<BlockId> {
+    if Call::of(node).is_some_and(|call| call.operation().contains("batch_norm")) {
+        return modules.of_node(node);
+    }
+    let own = layer.block?;
+    let path =
+        match modules.path(own).rsplit_once('.').and_then(|(outer, last)| Some((outer, last.parse::<u32>().ok()?))) {
+            Some((outer, number)) => format!("{outer}.{}", u64::from(number) + 1),
+            None => format!("{}.norm", modules.path(own)),
+        };
+    Some(modules.child(modules.parent(own), path))
+}
+
+fn split_off_norm(
+    network: &mut Network,
+    layer: &mut Layer,
+    channels: u64,
+    module: Option<(BlockId, &str)>,
+) -> Option<Layer> {
+    let name = module.map_or_else(|| format!("{}.norm", layer.name), |(_, path)| path.to_owned());
+    let vectors = [
+        ("weight", Origin::Parameter),
+        ("bias", Origin::Parameter),
+        ("running_mean", Origin::Buffer),
+        ("running_var", Origin::Buffer),
+    ];
+    let vectors = vectors.map(|(part, origin)| network.add_vector(format!("{name}.{part}"), origin, channels));
+    Some(Layer { name, block: module.map(|(module, _)| module), ..network.split_off(layer, Op::BatchNorm, vectors)? })
+}

@@ -1,0 +1,101 @@
+//! What the model's Python code does that its graph does not show: how long names keep their
+//! tensors, and which operations work in place.
+
+use crate::recover::{Binary, BlockId, Network, Op, Origin, TensorId, Unary};
+use crate::run::Activations;
+
+pub(super) struct Program {
+    /// For each tensor, the layer after which no Python name holds it.
+    pub released_after: Vec<usize>,
+    /// The tensors in the order of `released_after`, and where each layer's share of them starts.
+    releases: Vec<TensorId>,
+    first_release: Vec<usize>,
+    pub in_place: Vec<bool>,
+}
+
+impl Program {
+    pub fn new(network: &Network, activations: Activations) -> Self {
+        let mut maker = vec![None; network.tensors.len()];
+        let mut uses = vec![0u32; network.tensors.len()];
+        let mut released_after = vec![usize::MAX; network.tensors.len()];
+        for (index, layer) in network.layers.iter().enumerate() {
+            for input in layer.inputs.iter().map(|input| input.0 as usize) {
+                uses[input] += 1;
+                if let Some(made) = maker[input] {
+                    released_after[input] = released_after[input].max(held_until(network, made, index));
+                }
+            }
+            for output in layer.outputs.iter().map(|output| output.0 as usize) {
+                (maker[output], released_after[output]) = (Some(index), index);
+            }
+        }
+        for output in network.outputs.iter().map(|output| output.0 as usize) {
+            (released_after[output], uses[output]) = (usize::MAX, uses[output] + 1);
+        }
+        let ids = (0..network.tensors.len() as u32).map(TensorId);
+        let mut releases: Vec<_> = ids.filter(|id| released_after[id.0 as usize] != usize::MAX).collect();
+        releases.sort_by_key(|id| released_after[id.0 as usize]);
+        let starts = |layer| releases.partition_point(|id| released_after[id.0 as usize] < layer);
+        let first_release = (0..=network.layers.len()).map(starts).collect();
+        let is_spare = |tensor: TensorId| {
+            let is_fresh = maker[tensor.0 as usize].is_some_and(|made| makes_own_memory(&network.layers[made].op));
+            is_fresh && uses[tensor.0 as usize] == 1
+        };
+        let in_place = (0..network.layers.len())
+            .map(|index| {
+                network.layers[index].inputs.first().is_some_and(|&x| is_spare(x))
+                    && is_usually_in_place(network, index, activations)
+            })
+            .collect();
+        Self { released_after, releases, first_release, in_place }
+    }
+
+    /// The tensors that no name holds once this layer has run.
+    pub fn releases(&self, layer: usize) -> &[TensorId] {
+        &self.releases[self.first_release[layer]..self.first_release[layer + 1]]
+    }
+}
+
+/// A tensor passed into a module is held by the caller until that module returns.
+fn held_until(network: &Network, made: usize, used: usize) -> usize {
+    let enclosing = std::iter::successors(network.layers[used].block, |&block: &BlockId| network.block(block).parent);
+    let entered = enclosing.map(|block| &network.block(block).layers).take_while(|layers| layers.start > made);
+    entered.last().map_or(used, |layers| layers.end - 1)
+}
+
+/// Whether the result is neither a view of something that others use nor kept for its own gradient.
+fn makes_own_memory(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::Conv { .. }
+            | Op::Linear
+            | Op::BatchNorm
+            | Op::InstanceNorm
+            | Op::GroupNorm { .. }
+            | Op::LayerNorm { .. }
+            | Op::Binary(Binary::Add | Binary::Sub | Binary::Mul)
+            | Op::Pool { .. }
+            | Op::Concat { .. }
+            | Op::PixelShuffle
+            | Op::Resize(_)
+    )
+}
+
+/// No export records `inplace=True`. Conv nets nearly always pass it to these activations, and a
+/// residual sum that a ReLU follows is nearly always `out += identity`.
+fn is_usually_in_place(network: &Network, index: usize, activations: Activations) -> bool {
+    let layer = &network.layers[index];
+    match layer.op {
+        Op::Unary(_) if activations == Activations::Copy => false,
+        Op::Unary(Unary::Relu | Unary::Clip | Unary::LeakyRelu | Unary::Silu | Unary::HardSwish) => true,
+        Op::Unary(Unary::Elu | Unary::Mish | Unary::HardSigmoid) => activations == Activations::InPlace,
+        Op::Binary(Binary::Add) => {
+            layer.inputs.iter().all(|&input| network.tensor(input).origin == Origin::Computed)
+                && network
+                    .layers
+                    .get(index + 1)
+                    .is_some_and(|next| next.op == Op::Unary(Unary::Relu) && next.inputs[..] == layer.outputs[..])
+        }
+        _ => false,
+    }
+}
