@@ -47,24 +47,11 @@ pub fn largest_batch(model: &Model, run: &Run) -> Result<LargestBatch> {
 }
 
 /// One run at every batch.
-pub(super) struct Batches {
-    run: Run,
-    /// The batch of `run`.
-    pub given: u64,
-}
-
-impl Batches {
-    pub fn of(run: &Run, given: u64) -> Self {
-        Self { run: run.clone(), given }
-    }
-}
+pub(super) struct Batches(pub Run);
 
 impl Family for Batches {
     fn run(&self, batch: u64) -> Run {
-        let mut run = Run { batch: Some(batch), ..self.run.clone() };
-        let leading_axes = run.input.iter_mut().filter_map(|input| input.shape.first_mut());
-        leading_axes.filter(|axis| **axis == self.given).for_each(|axis| *axis = batch);
-        run
+        Run { batch: Some(batch), ..self.0.clone() }
     }
 
     fn volume(&self, batch: u64) -> f64 {
@@ -75,8 +62,8 @@ impl Family for Batches {
 impl Planner<'_> {
     pub(crate) fn largest_batch(&self, run: &Run) -> Result<LargestBatch> {
         self.require_limit()?;
-        let batches = Batches::of(run, self.model.shapes(run)?.batch);
-        let start = self.first_accepted(&batches, [batches.given, 2])?;
+        let batches = Batches(run.clone());
+        let start = self.first_accepted(&batches, [self.model.shapes(run)?.batch, 2])?;
         let Some(batch) = self.largest(&batches, start, MOST_BATCH)? else {
             let smallest = batches.run(self.first_accepted(&batches, [1, start.min(2), start])?);
             let check = self.nothing_fits(&smallest)?;
@@ -129,14 +116,12 @@ impl Planner<'_> {
         if run.mode != Mode::Train {
             return Err(Error::option("--target-batch applies to training only"));
         }
-        let given = self.model.shapes(run)?.batch;
-        if target <= largest
-            && self.passes(&Batches::of(&Run { accumulate: None, ..run.clone() }, given).run(target))?
-        {
+
+        if target <= largest && self.passes(&Run { batch: Some(target), accumulate: None, ..run.clone() })? {
             return Ok(Some(Accumulation { target, batch: target, steps: 1 }));
         }
         // Summed gradients stay on the card through the forward pass, so less fits than without them.
-        let summing = Batches::of(&Run { accumulate: Some(2), ..run.clone() }, given);
+        let summing = Batches(Run { accumulate: Some(2), ..run.clone() });
         let Some(most) = self.largest(&summing, largest.min(target), largest.min(target.div_ceil(2)))? else {
             return Ok(None);
         };

@@ -32,7 +32,9 @@ impl Planner<'_> {
         let plain = Run { checkpoint: Vec::new(), ..run.clone() };
         let step = self.step(&plain)?;
         let usable = less_margin(self.budget.capacity.unwrap_or(u64::MAX), margin(run, &step)) as f64;
-        let (profile, tree) = (Profile::of(&step), Tree::of(&step.network));
+        let profile = Profile::of(&step);
+        let crossing = profile.crossing();
+        let tree = Tree::of(&step.network, &crossing);
         let mut deepest: Option<(u64, Plan)> = None;
         for cuts in [Tree::cuts_into_blocks, Tree::cuts_into_runs] {
             let cuts: Vec<_> = cuts(&tree).into_iter().map(|units| profile.price(units)).collect();

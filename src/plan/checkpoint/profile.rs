@@ -74,6 +74,23 @@ impl<'a> Profile<'a> {
         Self { step, highs, saved, last_reader, work: layers.iter().map(|layer| work(step, layer)).collect() }
     }
 
+    /// For each index, the elements that the layers before it hand on to the rest.
+    pub fn crossing(&self) -> Vec<u64> {
+        let layers = &self.step.network.layers;
+        let mut ending = vec![0; layers.len() + 1];
+        let mut crossing = vec![0u64; layers.len() + 1];
+        for (index, layer) in layers.iter().enumerate() {
+            crossing[index + 1] = crossing[index].wrapping_sub(ending[index]);
+            for &output in layer.outputs.iter().filter(|output| self.last_reader[output.0 as usize] > index) {
+                let (count, last) = (elements(self.step, output), self.last_reader[output.0 as usize]);
+                // Broadcast views can have more elements than any trace has bytes.
+                crossing[index + 1] = crossing[index + 1].wrapping_add(count);
+                ending[last] = count.wrapping_add(ending[last]);
+            }
+        }
+        crossing
+    }
+
     pub fn highest(&self) -> u64 {
         self.highs.iter().copied().max().unwrap_or(0)
     }

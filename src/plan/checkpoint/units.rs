@@ -4,12 +4,15 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use crate::recover::{Block, Network, Op};
+use crate::recover::{Network, Op};
 
 /// Blocks nested deeper than this are too small to be worth a checkpoint each.
 const DEEPEST: usize = 6;
 
-/// One checkpoint: a block, or a run of sibling blocks.
+/// A block of no more single layers than this is best taken whole.
+const FEW_LAYERS: usize = 12;
+
+/// One checkpoint: a block, or a run of siblings.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Unit<'a> {
     pub first: &'a str,
@@ -24,103 +27,142 @@ impl Unit<'_> {
     }
 }
 
-/// The tree of a network's blocks.
+/// A block, or neighbouring layers of one name outside any smaller block, as all of Keras's are.
+struct Piece<'a> {
+    name: &'a str,
+    layers: Range<usize>,
+    /// In the order in which they run.
+    children: Vec<usize>,
+    /// Whether `--checkpoint` can name it and nothing else: a module that runs twice has one name.
+    nameable: bool,
+}
+
+/// A network's pieces: its blocks in their own order, then the whole network, then the loose layers.
 pub(super) struct Tree<'a> {
     network: &'a Network,
-    /// The blocks inside each block; the last entry holds the outermost ones.
-    children: Vec<Vec<usize>>,
-    /// Whether `--checkpoint` can name the block and no other: a module that runs twice has one name.
-    nameable: Vec<bool>,
+    pieces: Vec<Piece<'a>>,
+    /// The elements that the layers before each index hand on to the rest.
+    crossing: &'a [u64],
 }
 
 impl<'a> Tree<'a> {
-    pub fn of(network: &'a Network) -> Self {
-        let mut children = vec![Vec::new(); network.blocks.len() + 1];
-        let mut calls: FxHashMap<&str, u32> = FxHashMap::default();
+    pub fn of(network: &'a Network, crossing: &'a [u64]) -> Self {
+        let piece = |name, layers| Piece { name, layers, children: Vec::new(), nameable: false };
+        let mut pieces: Vec<_> = network.blocks.iter().map(|block| piece(&block.name, block.layers.clone())).collect();
+        let root = pieces.len();
+        pieces.push(piece("", 0..network.layers.len()));
         for (index, block) in network.blocks.iter().enumerate() {
-            children[block.parent.map_or(network.blocks.len(), |parent| parent.0 as usize)].push(index);
-            *calls.entry(&block.name).or_default() += 1;
+            pieces[block.parent.map_or(root, |parent| parent.0 as usize)].children.push(index);
         }
-        let is_plain =
-            |name: &str| !name.is_empty() && !name.contains([',', '*', '?', '[', '{']) && !name.contains("..");
-        let nameable = network.blocks.iter().map(|block| calls[&*block.name] == 1 && is_plain(&block.name)).collect();
-        Self { network, children, nameable }
+        let mut start = 0;
+        for loose in network.layers.chunk_by(|a, b| a.name == b.name && a.block == b.block) {
+            let (parent, index) = (loose[0].block.map_or(root, |block| block.0 as usize), pieces.len());
+            if pieces[parent].layers.len() > loose.len() {
+                pieces[parent].children.push(index);
+                pieces.push(piece(&loose[0].name, start..start + loose.len()));
+            }
+            start += loose.len();
+        }
+        // A name stands for the blocks that have it, and for layers only if there are none.
+        let mut uses: FxHashMap<&str, [u32; 2]> = FxHashMap::default();
+        for (index, piece) in pieces.iter().enumerate() {
+            uses.entry(piece.name).or_default()[usize::from(index > root)] += 1;
+        }
+        let starts: Vec<_> = pieces.iter().map(|piece| piece.layers.start).collect();
+        for (index, piece) in pieces.iter_mut().enumerate() {
+            let [blocks, layers] = uses[piece.name];
+            piece.nameable =
+                is_plain(piece.name) && if index > root { (blocks, layers) == (0, 1) } else { blocks == 1 };
+            piece.children.sort_by_key(|&child| starts[child]);
+        }
+        Self { network, pieces, crossing }
     }
 
     /// Cuts into whole blocks, from coarse to fine. The units of a cut are in order and do not overlap.
     pub fn cuts_into_blocks(&self) -> Vec<Vec<Unit<'a>>> {
-        self.cuts(|siblings, units| {
-            units.extend(siblings.iter().filter_map(|&block| self.unit(&[block])));
+        self.cuts(&|siblings| {
+            siblings.iter().filter(|&&piece| !self.is_single(piece)).filter_map(|&block| self.unit(&[block])).collect()
         })
     }
 
-    /// Cuts that also join siblings: first only the layers that stand alone, as in a stem or a flat
-    /// `Sequential`; then blocks too, in runs of about the square root of their number.
+    /// Cuts that also join siblings: only the single layers, as in a stem or a flat `Sequential`; or
+    /// blocks too, in runs around the square root of their number, which leaves the least alive.
     pub fn cuts_into_runs(&self) -> Vec<Vec<Unit<'a>>> {
-        let mut cuts = self.cuts(|siblings, units| {
-            let most = siblings.len().isqrt().max(4) * 2;
-            let stages = siblings.chunk_by(|&a, &b| self.is_single(a) && self.is_single(b) && !self.pools(a));
-            units.extend(stages.flat_map(|stage| stage.chunks(most)).filter_map(|run| self.unit(run)));
-        });
-        cuts.extend(self.cuts(|siblings, units| {
-            units.extend(siblings.chunks(siblings.len().isqrt().max(2)).filter_map(|run| self.unit(run)));
-        }));
-        cuts
-    }
-
-    fn cuts(&self, divide: impl Fn(&[usize], &mut Vec<Unit<'a>>)) -> Vec<Vec<Unit<'a>>> {
-        let mut cuts: Vec<_> = (0..DEEPEST)
-            .map(|depth| {
-                let mut units = Vec::new();
-                self.descend(self.network.blocks.len(), depth, &divide, &mut units);
-                units
-            })
-            .collect();
+        let mut cuts = Vec::new();
+        for halves in [1, 2, 4] {
+            let length = |count: usize| count.isqrt() * halves / 2;
+            cuts.extend(self.cuts(&|siblings| {
+                let stretches = siblings.chunk_by(|&a, &b| self.is_single(a) && self.is_single(b));
+                stretches.flat_map(|stretch| self.runs(stretch, length(stretch.len()).max(4))).collect()
+            }));
+            cuts.extend(self.cuts(&|siblings| self.runs(siblings, length(siblings.len()).max(2))));
+        }
         cuts.dedup();
         cuts
     }
 
-    /// Hands `divide` each run of siblings that lies `depth` levels below `parent`, or cannot be opened.
-    fn descend(
-        &self,
-        parent: usize,
-        depth: usize,
-        divide: &impl Fn(&[usize], &mut Vec<Unit<'a>>),
-        units: &mut Vec<Unit<'a>>,
-    ) {
-        let opens = |block: usize| depth > 0 && self.is_worth_opening(block);
-        for siblings in self.children[parent].chunk_by(|&a, &b| !opens(a) && !opens(b)) {
-            match *siblings {
-                [block] if opens(block) => self.descend(block, depth - 1, divide, units),
-                _ => divide(siblings, units),
-            }
+    fn cuts(&self, divide: &dyn Fn(&[usize]) -> Vec<Unit<'a>>) -> Vec<Vec<Unit<'a>>> {
+        let mut cuts: Vec<_> =
+            (0..DEEPEST).map(|depth| self.descend(self.network.blocks.len(), depth, divide)).collect();
+        cuts.dedup();
+        cuts
+    }
+
+    /// Divides each run of siblings that lies `depth` levels below `parent`, or is not worth opening.
+    fn descend(&self, parent: usize, depth: usize, divide: &dyn Fn(&[usize]) -> Vec<Unit<'a>>) -> Vec<Unit<'a>> {
+        let opens = |piece: usize| {
+            let inside = &self.pieces[piece].children;
+            depth > 0 && (inside.len() > FEW_LAYERS || inside.iter().any(|&child| !self.is_single(child)))
+        };
+        let stretches = self.pieces[parent].children.chunk_by(|&a, &b| !opens(a) && !opens(b));
+        let units = stretches.flat_map(|siblings| match *siblings {
+            [block] if opens(block) => self.descend(block, depth - 1, divide),
+            _ => divide(siblings),
+        });
+        units.collect()
+    }
+
+    /// Runs of about `length` siblings, each ending where the least is handed on.
+    fn runs(&self, mut siblings: &[usize], length: usize) -> Vec<Unit<'a>> {
+        let mut units = Vec::new();
+        while !siblings.is_empty() {
+            let ends = (length.div_ceil(2).max(2)..=length * 3 / 2).rev().filter(|_| siblings.len() > length * 3 / 2);
+            let handed_on = |&end: &usize| {
+                let next = self.pieces[siblings[end]].layers.start;
+                (self.may_overwrite_input(next), self.crossing[next])
+            };
+            let (run, rest) = siblings.split_at(ends.min_by_key(handed_on).unwrap_or(siblings.len()));
+            units.extend(self.unit(run));
+            siblings = rest;
         }
+        units
     }
 
-    /// A block of a few single layers is best taken whole.
-    fn is_worth_opening(&self, block: usize) -> bool {
-        let inside = &self.children[block];
-        inside.iter().any(|&child| !self.is_single(child)) || inside.len() > 12
+    fn is_single(&self, piece: usize) -> bool {
+        self.pieces[piece].children.is_empty()
     }
 
-    fn block(&self, index: usize) -> &'a Block {
-        &self.network.blocks[index]
+    /// A checkpoint cannot begin with an in-place activation, which would change the input that it keeps.
+    fn may_overwrite_input(&self, layer: usize) -> bool {
+        self.network.layers.get(layer).is_some_and(|layer| matches!(layer.op, Op::Unary(_)))
     }
 
-    fn is_single(&self, block: usize) -> bool {
-        self.block(block).layers.len() <= 1
-    }
-
-    fn pools(&self, block: usize) -> bool {
-        self.network.layers[self.block(block).layers.clone()].iter().any(|layer| matches!(layer.op, Op::Pool { .. }))
-    }
-
-    /// The checkpoint over a run of siblings, less those at its ends that cannot be named.
+    /// The checkpoint over a run of siblings, less those at its ends that cannot be its ends.
     fn unit(&self, run: &[usize]) -> Option<Unit<'a>> {
-        let mut named = run.iter().filter(|&&block| self.nameable[block]).map(|&block| self.block(block));
-        let first = named.next()?;
+        let mut named = run.iter().map(|&piece| &self.pieces[piece]).filter(|piece| piece.nameable);
+        let first = named.find(|piece| !self.may_overwrite_input(piece.layers.start))?;
         let last = named.next_back().unwrap_or(first);
         let layers = first.layers.start..last.layers.end;
-        (layers.len() > 1).then_some(Unit { first: &first.name, last: &last.name, layers })
+        (layers.len() > 1).then_some(Unit { first: first.name, last: last.name, layers })
     }
+}
+
+/// Whether `--checkpoint` reads the name as itself, and not as a pattern, a list or a range.
+fn is_plain(name: &str) -> bool {
+    let is_special = |c: char| ",*?[]{}\\".contains(c) || c.is_control();
+    !name.is_empty()
+        && !name.contains(is_special)
+        && !name.contains("..")
+        && !name.starts_with(['-', '.'])
+        && !name.ends_with('.')
 }

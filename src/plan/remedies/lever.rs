@@ -209,7 +209,7 @@ impl Puller<'_> {
         if given == 1 {
             return Ok(None);
         }
-        let batches = Batches::of(run, given);
+        let batches = Batches(run.clone());
         let largest = self.planner.largest(&batches, given, given - 1)?;
         let target = given.saturating_mul(run.accumulate.unwrap_or(1));
         let summed = largest.and_then(|largest| self.planner.accumulation(run, largest, target).ok().flatten());

@@ -162,14 +162,7 @@ fn merge<'a>(run: &Run, changes: impl Iterator<Item = &'a Change>) -> Run {
             Lever::Batch => (merged.batch, merged.accumulate) = (from.batch, from.accumulate),
             Lever::Checkpointing => merged.checkpoint.clone_from(&from.checkpoint),
             Lever::LighterOptimizer => merged.optimizer = from.optimizer,
-            Lever::Size => merged.size.clone_from(&from.size),
-        }
-        for (input, changed) in merged.input.iter_mut().zip(&from.input) {
-            match lever {
-                Lever::Batch => input.shape.iter_mut().zip(&changed.shape).take(1).for_each(|(axis, &new)| *axis = new),
-                Lever::Size => input.shape.iter_mut().zip(&changed.shape).skip(1).for_each(|(axis, &new)| *axis = new),
-                _ => {}
-            }
+            Lever::Size => (merged.size, merged.input) = (from.size.clone(), from.input.clone()),
         }
     }
     merged
