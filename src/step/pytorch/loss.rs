@@ -2,7 +2,7 @@
 
 use smallvec::smallvec;
 
-use super::layout::{Format, Layout};
+use super::layout::Layout;
 use super::tensor::Tensor;
 use super::torch::Torch;
 use crate::graph::{DType, Dims};
@@ -69,7 +69,7 @@ impl Torch {
     fn squared_error(&mut self, output: &Tensor, target: &Tensor) -> Tensor {
         let output = self.widened(output);
         let loss = self.like(&output).view(Layout::contiguous(&[]));
-        self.allocate(Layout::dense(output.shape(), Format::Contiguous), output.dtype, Kind::Temporary, "errors");
+
         self.track("mse_loss_backward", &[&output], &[&output, target], loss, |torch, back| back.fresh(torch))
     }
 

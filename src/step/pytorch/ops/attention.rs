@@ -3,7 +3,7 @@
 use super::Operand;
 use crate::graph::{DType, Dims};
 use crate::recover::{Axes, Binary};
-use crate::step::pytorch::layout::Layout;
+use crate::step::pytorch::layout::{Format, Layout};
 use crate::step::pytorch::tensor::Tensor;
 use crate::step::pytorch::torch::Torch;
 
@@ -25,37 +25,56 @@ impl Torch {
     ) -> Option<Tensor> {
         let mask = mask.map(|mask| self.lowered(mask));
         let [value, key, query] = [value, key, query].map(|x| self.lowered(x));
-        let keys = *value.shape().iter().rev().nth(1)?;
+        let keys = *value.shape().iter().rev().nth(1).filter(|_| query.rank() > 1 && key.rank() > 1)?;
         let is_aligned = |x: &Tensor| {
             x.shape().last().is_some_and(|width| width.wrapping_mul(x.dtype.bits().into()) % VECTOR_BITS == 0)
         };
-        let is_half = query.dtype != DType::Float32;
         let has_unit_stride = [&query, &value].iter().all(|x| x.layout.strides.last() == Some(&1));
-        let pads_heads = is_half && mask.is_none();
-        match *shape {
-            [batch, heads, length, _]
-                if has_unit_stride && (pads_heads || (is_aligned(&query) && is_aligned(&value))) =>
-            {
-                let y = self.result(by_length(shape), query.dtype);
-                let rows = if pads_heads { length } else { length.checked_next_multiple_of(STATISTICS_ALIGNMENT)? };
-                let statistics =
-                    self.grad_enabled.then(|| self.extra(&[batch, heads, rows], DType::Float32, "softmax statistics"));
-                let inputs: Vec<&Tensor> = [&query, &key, &value].into_iter().chain(&mask).collect();
-                let saved: Vec<&Tensor> = inputs.iter().copied().chain([&y]).chain(&statistics).collect();
-                Some(self.track("attention_backward", &inputs, &saved, y.clone(), move |torch, back| {
-                    let grad = back.grad();
-                    let _staged = (!grad.layout.matches(&by_length(grad.shape())))
-                        .then(|| torch.scratch(grad.shape(), grad.dtype, "layout copy"));
-                    let grads = back.each(|index, input| match index {
-                        3 => torch.result(Layout::contiguous(&[batch, heads, length, keys]), input.dtype),
-                        _ => torch.result(by_length(&input.shape), input.dtype),
-                    });
-                    torch.scratch(grad.shape(), DType::Float32, "attention accumulator");
-                    grads
-                }))
-            }
-            _ => self.plain_attention([&query, &key, &value], mask.as_ref(), keys, shape),
+        let is_flash = query.dtype != DType::Float32 && mask.is_none();
+        let (&[batch, heads, length, width], true) = (shape, has_unit_stride) else {
+            return self.plain_attention([&query, &key, &value], mask.as_ref(), keys, shape);
+        };
+        if is_aligned(&query) && is_aligned(&value) {
+            let rows = if is_flash { length } else { length.checked_next_multiple_of(STATISTICS_ALIGNMENT)? };
+            let inputs: Vec<&Tensor> = [&query, &key, &value].into_iter().chain(&mask).collect();
+            return Some(self.fused_attention(&inputs, shape, [batch, heads, rows], keys));
         }
+        if !is_flash {
+            return self.plain_attention([&query, &key, &value], mask.as_ref(), keys, shape);
+        }
+        // FlashAttention pads each head, and slices the result.
+        let padded_width = width.checked_next_multiple_of(VECTOR_BITS / u64::from(query.dtype.bits()))?;
+        let widened =
+            |shape: &[u64]| -> Dims { shape[..shape.len() - 1].iter().copied().chain([padded_width]).collect() };
+        let [query, key, value] = [&query, &key, &value].map(|x| self.pad(x, true, &widened(x.shape())));
+        let y = self.fused_attention(&[&query, &key, &value], &widened(shape), [batch, heads, length], keys);
+        Some(self.slice(&y, &[3], &[1], shape))
+    }
+
+    /// The fused kernels keep their inputs, their result and a statistic for each row, but no matrix of weights.
+    fn fused_attention(&mut self, inputs: &[&Tensor], shape: &[u64], rows: [u64; 3], keys: u64) -> Tensor {
+        let query = inputs[0];
+        let y = self.result(
+            if query.layout.is(Format::Contiguous) && query.dtype != DType::Float32 {
+                Layout::contiguous(shape)
+            } else {
+                by_length(shape)
+            },
+            query.dtype,
+        );
+        let statistics = self.grad_enabled.then(|| self.extra(&rows, DType::Float32, "softmax statistics"));
+        let saved: Vec<&Tensor> = inputs.iter().copied().chain([&y]).chain(&statistics).collect();
+        self.track("attention_backward", inputs, &saved, y.clone(), move |torch, back| {
+            let grad = back.grad();
+            let _staged = (!grad.layout.matches(&by_length(grad.shape())))
+                .then(|| torch.scratch(grad.shape(), grad.dtype, "layout copy"));
+            let grads = back.each(|index, input| match index {
+                3 => torch.result(Layout::contiguous(&[rows[0], rows[1], grad.shape()[2], keys]), input.dtype),
+                _ => torch.result(by_length(&input.shape), input.dtype),
+            });
+            torch.scratch(grad.shape(), DType::Float32, "attention accumulator");
+            grads
+        })
     }
 
     /// The fallback works in fp32 and keeps the whole matrix of weights.

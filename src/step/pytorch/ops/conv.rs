@@ -41,10 +41,11 @@ impl Torch {
         let weight = self.lowered(weight);
         let x = self.lowered(padded.as_ref().unwrap_or(x));
         let plan = self.plan(&x, &weight, settings, shape);
-        let staged = (self.staged(&x, plan.format), self.staged(&weight, plan.format));
+        let staged_x = self.staged(&x, plan.format);
         let y = self.result(Layout::dense(shape, plan.format), if x.dtype.is_float() { x.dtype } else { weight.dtype });
+        let staged_weight = self.staged(&weight, plan.format);
         self.workspace(plan.forward);
-        drop(staged);
+        drop((staged_x, staged_weight));
         let inputs: &[&Tensor] = match &bias {
             Some(bias) => &[&x, &weight, bias],
             None => &[&x, &weight],

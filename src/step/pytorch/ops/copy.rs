@@ -51,14 +51,8 @@ impl Torch {
         if *op == Op::Tile {
             return self.repeat(x, shape);
         }
-        let y = self.shuffled(x, shape);
-        self.track("copy_backward", &[x], &[], y, |torch, back| {
-            smallvec![Some(torch.shuffled(back.grad(), &back.inputs[0].shape))]
-        })
-    }
-
-    fn shuffled(&self, x: &Tensor, shape: &[u64]) -> Tensor {
-        self.result(Layout::dense(shape, x.layout.suggested()), x.dtype)
+        let y = if *op == Op::PixelShuffle { self.result(Layout::contiguous(shape), x.dtype) } else { self.like(x) };
+        self.track("copy_backward", &[x], &[], y, |torch, back| back.fresh(torch))
     }
 
     /// Lookups and scatters keep their indices, and each gradient starts as zeros of its input's size.

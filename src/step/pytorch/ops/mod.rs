@@ -11,6 +11,7 @@ mod norm;
 mod pointwise;
 mod pool;
 mod reduce;
+mod staging;
 mod view;
 
 use smallvec::{SmallVec, smallvec};

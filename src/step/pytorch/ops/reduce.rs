@@ -2,6 +2,7 @@
 
 use smallvec::smallvec;
 
+use super::staging::staging_bytes;
 use crate::graph::{DType, Dims};
 use crate::recover::Reduction;
 use crate::step::pytorch::layout::Layout;
@@ -16,14 +17,17 @@ impl Torch {
             _ => x.dtype,
         };
         let y = self.result(Layout::contiguous(shape), dtype);
+        self.stage_sums(x, |axis| axes.contains(&axis));
         let kept: Dims =
             x.shape().iter().enumerate().map(|(axis, &dim)| if axes.contains(&axis) { 1 } else { dim }).collect();
         match kind {
-            // The gradient of a sum is a broadcast view, which whatever comes next may have to copy.
-            Reduction::Sum | Reduction::Position => self.track("sum_backward", &[x], &[], y, move |_, back| {
-                smallvec![Some(back.grad().view(Layout::contiguous(&kept).expanded(&back.inputs[0].shape)))]
-            }),
-            Reduction::Mean => self.track("mean_backward", &[x], &[], y, |torch, back| back.fresh(torch)),
+            // The gradient is a broadcast view, which whatever comes next may have to copy.
+            Reduction::Sum | Reduction::Mean | Reduction::Position => {
+                self.track("sum_backward", &[x], &[], y, move |torch, back| {
+                    let grad = if kind == Reduction::Mean { torch.like(back.grad()) } else { back.grad().clone() };
+                    smallvec![Some(grad.view(Layout::contiguous(&kept).expanded(&back.inputs[0].shape)))]
+                })
+            }
             Reduction::Extreme if axes.len() == 1 => {
                 let indices = self.extra(shape, DType::Int64, "indices");
                 self.track("max_backward", &[x], &[&indices], y, |torch, back| back.fresh(torch))
@@ -39,11 +43,22 @@ impl Torch {
 
     /// `grad` summed to the shape of an operand that was broadcast.
     pub fn summed(&self, grad: &Tensor, shape: &[u64]) -> Tensor {
-        self.result(Layout::contiguous(shape), grad.dtype)
+        let sum = self.result(Layout::contiguous(shape), grad.dtype);
+        self.stage_sums(grad, |axis| (axis + shape.len()).checked_sub(grad.rank()).is_none_or(|own| shape[own] == 1));
+        sum
     }
 
     /// The gradient of a convolution's bias.
     pub(super) fn channel_sum(&self, grad: &Tensor) -> Tensor {
-        self.summed(grad, &grad.shape()[1..2])
+        let sum = self.result(Layout::contiguous(&grad.shape()[1..2]), grad.dtype);
+        self.stage_sums(grad, |axis| axis != 1);
+        sum
+    }
+
+    fn stage_sums(&self, x: &Tensor, is_reduced: impl Fn(usize) -> bool) {
+        let bytes = staging_bytes(&x.layout, is_reduced, self.architecture);
+        if bytes > 0 {
+            self.scratch(&[bytes], DType::Uint8, "partial sums");
+        }
     }
 }

@@ -1,0 +1,171 @@
+"""The training loop that vramplan models, with each of its options."""
+
+import copy
+import dataclasses
+import fnmatch
+import functools
+import gc
+from collections.abc import Callable, Iterator
+
+import torch
+from losses import LOSSES, target_for
+from timm.optim import Lion
+from torch import distributed, nn, optim
+from torch.testing._internal.distributed.fake_pg import FakeStore
+from torch.utils.checkpoint import checkpoint
+
+STEPS = 4
+OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
+    "sgd": optim.SGD,
+    "sgd-momentum": functools.partial(optim.SGD, momentum=0.9),
+    "sgd-nesterov": functools.partial(optim.SGD, momentum=0.9, nesterov=True),
+    "adam": optim.Adam,
+    "adamw": optim.AdamW,
+    "amsgrad": functools.partial(optim.Adam, amsgrad=True),
+    "adamax": optim.Adamax,
+    "nadam": optim.NAdam,
+    "radam": optim.RAdam,
+    "rmsprop": optim.RMSprop,
+    "rmsprop-momentum": functools.partial(optim.RMSprop, momentum=0.9),
+    "adagrad": optim.Adagrad,
+    "adadelta": optim.Adadelta,
+    "lion": functools.partial(Lion, foreach=True),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """Each field is the vramplan option of the same name."""
+
+    batch: int
+    size: str
+    mode: str = "train"
+    precision: str = "fp32"
+    optimizer: str = "adam"
+    loss: str = "cross-entropy"
+    channels_last: bool = False
+    fused_optimizer: bool = False
+    weight_decay: bool = False
+    freeze: str = ""
+    checkpoint: str = ""
+    accumulate: int = 0
+    ema: bool = False
+    ddp: bool = False
+    val_batch: int = 0
+    val_size: str = ""
+    expandable_segments: bool = False
+
+    def flags(self) -> str:
+        given = [(f.name.replace("_", "-"), getattr(self, f.name), f.default) for f in dataclasses.fields(self)]
+        changed = [(name, value) for name, value, default in given if value != default or name == "loss"]
+        return " ".join(f"--{name}" if value is True else f"--{name} {value}" for name, value in changed)
+
+
+def outputs_of(result: torch.Tensor | tuple[torch.Tensor, ...]) -> list[torch.Tensor]:
+    return list(result) if isinstance(result, (tuple, list)) else [result]
+
+
+def named(model: nn.Module, patterns: str) -> Iterator[nn.Module]:
+    """The outermost modules whose names match one of the comma-separated patterns."""
+    inside = None
+    for name, module in model.named_modules():
+        matches = any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns.split(",") if pattern)
+        if matches and not (inside and name.startswith(inside)):
+            inside = name + "."
+            yield module
+
+
+class Data:
+    """Makes batches of one shape on the card."""
+
+    def __init__(self, template: nn.Module, channels: int, batch: int, size: str, run: Run) -> None:
+        self.shape = (batch, channels, *map(int, size.split("x")))
+        self.loss = run.loss
+        self.dtype = torch.float16 if run.precision == "fp16" else torch.float32
+        last = torch.channels_last if len(self.shape) == 4 else torch.channels_last_3d
+        self.layout = last if run.channels_last else torch.contiguous_format
+        with torch.no_grad():
+            outputs = outputs_of(template.eval()(torch.empty(self.shape, device="meta")))
+        self.output_shapes = [output.shape for output in outputs]
+
+    def images(self) -> torch.Tensor:
+        return torch.empty(self.shape, dtype=self.dtype, device="cuda", memory_format=self.layout)
+
+    def targets(self) -> list[torch.Tensor]:
+        return [target_for(shape, self.loss, self.dtype) for shape in self.output_shapes]
+
+
+def on_card(template: nn.Module, data: Data, run: Run) -> nn.Module:
+    model = copy.deepcopy(template).to(data.dtype).to_empty(device="cuda").train(run.mode == "train")
+    if run.channels_last:
+        model.to(memory_format=data.layout)
+    for module in named(model, run.freeze):
+        module.requires_grad_(False)
+    for module in named(model, run.checkpoint):
+        module.forward = functools.partial(checkpoint, module.forward, use_reentrant=False)
+    return model
+
+
+def optimizer_for(model: nn.Module, run: Run) -> optim.Optimizer:
+    options = ({"fused": True} if run.fused_optimizer else {}) | ({"weight_decay": 0.01} if run.weight_decay else {})
+    return OPTIMIZERS[run.optimizer]([p for p in model.parameters() if p.requires_grad], **options)
+
+
+def parallel(model: nn.Module) -> nn.Module:
+    """One of two ranks, with collectives that move nothing."""
+    if not distributed.is_initialized():
+        distributed.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
+    return nn.parallel.DistributedDataParallel(model, device_ids=[0], init_sync=False)
+
+
+@torch.no_grad()
+def validate(model: nn.Module, data: Data, autocast: torch.autocast) -> None:
+    model.eval()
+    for _ in range(2):
+        images = data.images()
+        targets = data.targets()
+        with autocast:
+            outputs = outputs_of(model(images))
+            _loss = sum(map(LOSSES[data.loss], outputs, targets))
+    model.train()
+
+
+def loop(template: nn.Module, channels: int, run: Run) -> None:
+    """Runs a model that is on the meta device. Each name keeps its tensor until it is assigned again."""
+    data = Data(template, channels, run.batch, run.size, run)
+    validation = Data(template, channels, run.val_batch or run.batch, run.val_size or run.size, run)
+    model = on_card(template, data, run)
+    autocast = torch.autocast("cuda", torch.float16, enabled=run.precision == "amp-fp16")
+    if run.mode == "infer":
+        for _ in range(STEPS):
+            images = data.images()
+            with torch.no_grad(), autocast:
+                outputs = model(images)
+        return
+    _average = copy.deepcopy(model) if run.ema else None
+    model = parallel(model) if run.ddp else model
+    optimizer = optimizer_for(model, run)
+    for step in range(1, STEPS + 1):
+        for batch in range(run.accumulate or 1):
+            images = data.images()
+            targets = data.targets()
+            if batch == 0:
+                optimizer.zero_grad()
+            with autocast:
+                outputs = outputs_of(model(images))
+                loss = sum(map(LOSSES[run.loss], outputs, targets))
+            loss.backward()
+        optimizer.step()
+        if (run.val_batch or run.val_size) and step % 2 == 0:
+            validate(model, validation, autocast)
+
+
+def reset_device(run: Run) -> None:
+    # After a failed backward pass, autograd's thread holds tensors until it has drained its queue.
+    torch.ones(1, device="cuda", requires_grad=True).sum().backward()
+    gc.collect()
+    torch.cuda.empty_cache()
+    if torch.cuda.memory_reserved():
+        raise RuntimeError("an earlier run still holds device memory")
+    torch._C._accelerator_setAllocatorSettings(f"expandable_segments:{run.expandable_segments}")
+    torch.cuda.reset_peak_memory_stats()

@@ -1,0 +1,37 @@
+"""The losses behind `--loss`, as PyTorch code."""
+
+from collections.abc import Callable
+
+import torch
+from torch.nn import functional
+from torchvision.ops import sigmoid_focal_loss
+
+
+def target_for(shape: torch.Size, loss: str, dtype: torch.dtype) -> torch.Tensor:
+    if loss in ("cross-entropy", "dice-ce") or (loss == "dice" and shape[1] > 1):
+        return torch.zeros(shape[0], *shape[2:], dtype=torch.long, device="cuda")
+    return torch.zeros(shape, dtype=dtype, device="cuda")
+
+
+def dice(output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+    if target.is_floating_point():
+        chance, mask = output.sigmoid(), target
+    else:
+        chance = output.softmax(1)
+        mask = torch.zeros_like(chance).scatter_(1, target.unsqueeze(1), 1)
+    spatial = tuple(range(2, output.dim()))
+    overlap = (chance * mask).sum(spatial)
+    return (1 - (2 * overlap + 1) / (chance.sum(spatial) + mask.sum(spatial) + 1)).mean()
+
+
+LOSSES: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
+    "cross-entropy": functional.cross_entropy,
+    "bce": functional.binary_cross_entropy_with_logits,
+    "mse": functional.mse_loss,
+    "l1": functional.l1_loss,
+    "huber": functional.huber_loss,
+    "focal": lambda output, target: sigmoid_focal_loss(output, target, reduction="mean"),
+    "dice": dice,
+    "dice-ce": lambda output, target: dice(output, target) + functional.cross_entropy(output, target),
+    "dice-bce": lambda output, target: dice(output, target) + functional.binary_cross_entropy_with_logits(output, target),
+}
