@@ -1,12 +1,88 @@
-//! Recovers Keras layers from the output of tf2onnx and of Keras 3's own export.
+//! Recovers Keras layers from the output of tf2onnx, which Keras 3's own export also uses.
 
-use super::Network;
-use crate::error::{Error, Result};
+mod artefacts;
+mod batch_norm;
+mod layer_norm;
+mod names;
+
+use super::editor::Editor;
+use super::{Layer, Network, Op, Origin};
+use crate::error::Result;
 use crate::graph::Graph;
 use crate::run::Run;
 use crate::shape::Shapes;
 
+/// The share of the peak left open for dropout. One after a pooling layer, or deep in a U-Net, costs about this much.
+const DROPOUT_DOUBT: f64 = 0.03;
+
 /// Turns the lowered operators into the layers of the Keras model, under their Keras names.
-pub(super) fn restore(_network: Network, _graph: &Graph, _shapes: &Shapes, _run: &Run) -> Result<Network> {
-    Err(Error::option("Keras models are not supported"))
+pub(super) fn restore(network: Network, graph: &Graph, shapes: &Shapes, run: &Run) -> Result<Network> {
+    let has_scopes = graph.nodes.iter().any(|node| names::is_from_tensorflow(&node.name));
+    let mut editor = Editor::new(network, shapes);
+    editor.apply(artefacts::merge_crop);
+    editor.apply(artefacts::into_view);
+    let layer_norms = layer_norm::collapse(&mut editor);
+    editor.apply(batch_norm::from_arithmetic);
+    if has_scopes {
+        editor.apply(|editor, index| artefacts::same_padding(editor, index, graph));
+    }
+    let mut network = editor.finish();
+    artefacts::drop_unused(&mut network);
+    artefacts::fix_preprocessing(&mut network);
+    names::rename(&mut network, graph);
+    batch_norm::unfold(&mut network, graph, shapes, run.folded_norm, has_scopes);
+
+    if layer_norms > 0 {
+        network
+            .restored
+            .push(format!("{}, from the arithmetic under their names.", counted(layer_norms, "layer or group norm")));
+    }
+    if has_scopes {
+        artefacts::note_padding(&mut network);
+        restore_biases(&mut network, graph, shapes);
+    }
+    names::rename_weights(&mut network);
+    if !network.layers.iter().any(|layer| layer.op == Op::Dropout) {
+        network
+            .guesses
+            .push("No Dropout, which the export drops: in training each adds up to 1.25 times its input.".to_owned());
+        network.doubt += DROPOUT_DOUBT;
+    }
+    Ok(network)
+}
+
+/// The exporter removes biases that are zero, so a fresh model shows none. Keras adds one by default.
+fn restore_biases(network: &mut Network, graph: &Graph, shapes: &Shapes) {
+    if graph.values.iter().any(|value| value.name.contains("/BiasAdd")) {
+        return;
+    }
+    let mut is_normalized = vec![false; network.tensors.len()];
+    for layer in network.layers.iter().rev() {
+        let passes_on = layer.op == Op::Reshape && layer.outputs.iter().any(|output| is_normalized[output.0 as usize]);
+        if let Some(input) = layer.inputs.first().filter(|_| layer.op == Op::BatchNorm || passes_on) {
+            is_normalized[input.0 as usize] = true;
+        }
+    }
+    let mut count = 0;
+    for index in 0..network.layers.len() {
+        let Layer { op, inputs, outputs, .. } = &network.layers[index];
+        let ([_, _], &[output]) = (&inputs[..], &outputs[..]) else { continue };
+        let width = match (op, network.tensor(output).shape_in(shapes)) {
+            _ if is_normalized[output.0 as usize] => continue,
+            (Op::Conv { groups: 1, .. }, Some(&[_, width, ..])) | (Op::Linear, Some(&[.., width])) => width,
+            _ => continue,
+        };
+        let bias = network.add_vector(String::new(), Origin::Parameter, width);
+        network.layers[index].inputs.push(bias);
+        count += 1;
+    }
+    if count > 0 {
+        network
+            .restored
+            .push(format!("The biases of {}, which the export drops while they are zero.", counted(count, "layer")));
+    }
+}
+
+fn counted(count: usize, thing: &str) -> String {
+    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }

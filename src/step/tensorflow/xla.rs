@@ -1,0 +1,168 @@
+//! A step compiled by XLA, which fuses element-wise operations and packs what is left into one block.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::kernels::Call;
+use super::program::{Id, Kernel, Operation, Program};
+use super::schedule::Schedule;
+use super::settings::Settings;
+use crate::graph::{Bytes, DType};
+use crate::step::{Activity, Kind, Recorder};
+
+/// The most buffers that one fused loop is taken to read.
+const MOST_OPERANDS: usize = 16;
+
+/// Asks for the block, and then records in its place what fills it when it is fullest, so that
+/// reports can name the tensors. Small ones go first, which cannot fail where the block did not.
+pub(super) fn launch(recorder: &mut Recorder, schedule: &Schedule, settings: &Settings, activity: Activity) {
+    let program = &schedule.program;
+    let Block { bytes, fullest, tensors, scratch } = Block::assign(schedule, &Fusion::of(schedule), settings);
+    recorder.activity = activity;
+    let whole = recorder.allocate(&[bytes], DType::Uint8, Kind::Temporary, "XLA's block of intermediates");
+    recorder.free(whole);
+
+    let mut parts: Vec<_> =
+        tensors.into_iter().map(|id| (size(&program[id]), Some(id))).chain([(scratch, None)]).collect();
+    parts.sort_unstable();
+    let results = program.results.iter().map(|&id| (0, Some(id)));
+    let mut buffers = Vec::new();
+    for (bytes, tensor) in parts.into_iter().chain(results) {
+        let Operation { shape, dtype, context, .. } = &program[tensor.unwrap_or(fullest)];
+        recorder.activity.layer = context.layer;
+        buffers.push(match tensor {
+            Some(_) => recorder.allocate(shape, *dtype, context.kind, context.role),
+            None => recorder.allocate(&[bytes], DType::Uint8, Kind::Temporary, "convolution workspace"),
+        });
+    }
+    buffers.into_iter().for_each(|buffer| recorder.free(buffer));
+}
+
+fn size(operation: &Operation) -> u64 {
+    Bytes::of(&operation.shape, operation.dtype).map_or(u64::MAX, |bytes| bytes.0)
+}
+
+/// Whether the kernel can read operands that are worked out in the same loop.
+fn fuses_operands(kernel: Kernel) -> bool {
+    use Kernel::*;
+    matches!(kernel, Alias | Elementwise | Rowwise | Copy | Reduce | Update(_) | Assign(_))
+}
+
+struct Fusion {
+    /// For each operation, whether it is worked out inside its users, and never stored.
+    is_fused: Vec<bool>,
+    /// For each operation, the stored results that it reads, itself or through fused operands.
+    reads: Vec<SmallVec<[Id; 4]>>,
+}
+
+impl Fusion {
+    /// An operation with several users is repeated in each, unless they would then read more than its result.
+    fn of(schedule: &Schedule) -> Self {
+        let program = &schedule.program;
+        let (users, must_store) = users(schedule);
+        let mut fusion = Self { is_fused: vec![false; users.len()], reads: vec![smallvec![]; users.len()] };
+        for &id in &schedule.order {
+            let operation = &program[id];
+            let mut reads: SmallVec<[Id; 4]> = smallvec![];
+            for input in &operation.inputs {
+                match fusion.is_fused[input.index()] {
+                    true => reads.extend_from_slice(&fusion.reads[input.index()]),
+                    false => reads.push(*input),
+                }
+            }
+            reads.sort_unstable();
+            reads.dedup();
+            let large = reads.iter().filter(|&&read| program[read].elements >= operation.elements).count();
+            let is_cheap = (users[id.index()] <= 1 || large <= 1) && reads.len() <= MOST_OPERANDS;
+            fusion.is_fused[id.index()] = match operation.kernel {
+                Kernel::Scalar | Kernel::Alias => true,
+                Kernel::Elementwise | Kernel::Copy => is_cheap && !must_store[id.index()],
+                _ => false,
+            };
+            fusion.reads[id.index()] = reads;
+        }
+        fusion
+    }
+}
+
+/// For each operation, how many use it, and whether one of them needs it in a buffer. Both look through reshapes.
+fn users(Schedule { program, order, .. }: &Schedule) -> (Vec<u32>, Vec<bool>) {
+    let mut users = vec![0u32; program.operations.len()];
+    let mut must_store = vec![false; users.len()];
+    program.results.iter().for_each(|result| must_store[result.index()] = true);
+    for &id in order.iter().rev() {
+        let (count, stores) = match program[id].kernel {
+            Kernel::Alias => (users[id.index()], must_store[id.index()]),
+            kernel => (1, !fuses_operands(kernel)),
+        };
+        for input in &program[id].inputs {
+            users[input.index()] += count;
+            must_store[input.index()] |= stores;
+        }
+    }
+    (users, must_store)
+}
+
+/// XLA's one allocation for all that is neither an argument nor a result.
+struct Block {
+    bytes: u64,
+    /// The operation during which it is full.
+    fullest: Id,
+    /// What is in it then.
+    tensors: Vec<Id>,
+    scratch: u64,
+}
+
+impl Block {
+    fn assign(schedule: &Schedule, fusion: &Fusion, settings: &Settings) -> Self {
+        let program = &schedule.program;
+        let kernels: Vec<Id> = schedule.order.iter().copied().filter(|id| !fusion.is_fused[id.index()]).collect();
+        let mut is_inside: Vec<bool> =
+            program.operations.iter().map(|operation| has_own_buffer(operation.kernel)).collect();
+        program.results.iter().for_each(|&result| is_inside[unaliased(program, result).index()] = false);
+        let mut last_read = vec![0; is_inside.len()];
+        for (time, id) in kernels.iter().enumerate() {
+            fusion.reads[id.index()].iter().chain([id]).for_each(|read| last_read[read.index()] = time);
+        }
+
+        let mut block = Self { bytes: 0, fullest: Id::SCALAR, tensors: Vec::new(), scratch: 0 };
+        let (mut live, mut peak_time, mut overwritten_at_peak) = (0u128, 0, None);
+        let bytes = |id: Id| if is_inside[id.index()] { u128::from(size(&program[id])) } else { 0 };
+        for (time, &id) in kernels.iter().enumerate() {
+            let ending = || fusion.reads[id.index()].iter().copied().filter(|read| last_read[read.index()] == time);
+            let in_place = matches!(program[id].kernel, Kernel::Elementwise | Kernel::Rowwise);
+            let overwritten = ending().find(|&read| in_place && bytes(read) == bytes(id));
+            let scratch = scratch(schedule, id, settings);
+            live += bytes(id);
+            let level = u64::try_from(live - overwritten.map_or(0, bytes) + u128::from(scratch)).unwrap_or(u64::MAX);
+            if level > block.bytes {
+                (block.bytes, block.fullest, block.scratch) = (level, id, scratch);
+                (peak_time, overwritten_at_peak) = (time, overwritten);
+            }
+            live -= ending().chain((last_read[id.index()] == time).then_some(id)).map(bytes).sum::<u128>();
+        }
+        let is_alive =
+            |id: &Id| bytes(*id) > 0 && last_read[id.index()] >= peak_time && Some(*id) != overwritten_at_peak;
+        block.tensors = kernels.iter().copied().take(peak_time + 1).filter(is_alive).collect();
+        block
+    }
+}
+
+/// Variables are updated in place.
+fn has_own_buffer(kernel: Kernel) -> bool {
+    !matches!(kernel, Kernel::Input | Kernel::Read(_) | Kernel::Update(_) | Kernel::Assign(_))
+}
+
+fn unaliased(program: &Program, mut id: Id) -> Id {
+    while program[id].kernel == Kernel::Alias {
+        id = program[id].inputs[0];
+    }
+    id
+}
+
+/// A convolution's workspace and reordered filter, which are part of the block and cannot be refused.
+fn scratch(schedule: &Schedule, id: Id, settings: &Settings) -> u64 {
+    let Kernel::Convolution(index, pass) = schedule.program[id].kernel else { return 0 };
+    let geometry = &schedule.program.convolutions[index as usize];
+    let filter = Bytes::of(&geometry.filter(), settings.compute).map_or(u64::MAX, |bytes| bytes.0);
+    Call { geometry, pass, settings, channels_last: schedule.channels_last }.workspace().saturating_add(filter)
+}
