@@ -92,7 +92,19 @@ impl Inputs {
         main.spatial_axes(main.dims().len(), chosen).iter().map(|&axis| main.dims()[axis].fixed()).collect()
     }
 
-    pub fn bind(&self, graph: &Graph, run: &Run) -> Result<Binding> {
+    /// Whether any of these shapes departs from an axis that the file fixes.
+    pub fn depart_from_file(&self, shapes: &[Dims]) -> bool {
+        let departs = |(dim, &length): (&Dim, &u64)| dim.fixed().is_some_and(|fixed| fixed != length);
+        self.all.iter().zip(shapes).any(|(input, shape)| input.dims().iter().zip(shape).any(departs))
+    }
+
+    /// The main input as the file declares it: `?x3x224x224`.
+    pub fn declared(&self) -> String {
+        spell_declared(self.main().map(Input::dims).unwrap_or_default())
+    }
+
+    /// `stand_in` is a length for the axes of other inputs that nothing decides.
+    pub fn bind(&self, graph: &Graph, run: &Run, stand_in: Option<u64>) -> Result<Binding> {
         self.check_names(graph, run)?;
         let mut binding = Binding { batch: run.batch.unwrap_or(1), ..Binding::default() };
         let Some(main) = self.main() else { return Ok(binding) };
@@ -100,8 +112,11 @@ impl Inputs {
         binding.batch = shape.first().copied().unwrap_or(binding.batch);
         binding.size = main.spatial_axes(shape.len(), run.input_layout).iter().map(|&axis| shape[axis]).collect();
         for input in &self.all {
-            let own =
-                if input.value == main.value { shape.clone() } else { self.follow(graph, input, run, &mut binding)? };
+            let own = if input.value == main.value {
+                shape.clone()
+            } else {
+                self.follow(graph, input, run, stand_in, &mut binding)?
+            };
             binding.shapes.push(own);
         }
         Ok(binding)
@@ -126,7 +141,14 @@ impl Inputs {
     }
 
     /// The shape of an input other than the main one, whose batch and size `binding` has.
-    fn follow(&self, graph: &Graph, input: &Input, run: &Run, binding: &mut Binding) -> Result<Dims> {
+    fn follow(
+        &self,
+        graph: &Graph,
+        input: &Input,
+        run: &Run,
+        stand_in: Option<u64>,
+        binding: &mut Binding,
+    ) -> Result<Dims> {
         let name = &graph.value(input.value).name;
         let batched =
             input.dims().first().is_some_and(|first| first.fixed().is_none_or(|own| Some(own) == self.file_batch()));
@@ -156,7 +178,11 @@ impl Inputs {
                 (own, _) => own,
             };
         }
-        let shape: Dims = shape.into_iter().collect::<Option<_>>().ok_or_else(|| undecided(name, Some(dims)))?;
+        let shape: Dims = shape
+            .into_iter()
+            .map(|length| length.or(stand_in))
+            .collect::<Option<_>>()
+            .ok_or_else(|| undecided(name, Some(dims)))?;
         if spatial.iter().any(|&axis| dims[axis].fixed().is_none()) || (run.size.is_some() && !spatial.is_empty()) {
             binding.assumptions.push(format!("The input '{name}' is {}; --input sets it.", spell(&shape)));
         }

@@ -4,17 +4,21 @@ mod call;
 mod elements;
 mod inputs;
 mod layout;
+mod rebind;
 mod rules;
 mod table;
 mod trial;
 
+use std::sync::OnceLock;
+
 use call::{Output, Rule, Stop};
-use inputs::Inputs;
+use inputs::{Binding, Inputs};
+use rebind::{Adapter, Rebinding};
 use table::Table;
 pub(crate) use trial::Trial;
 
-use crate::error::{Error, Result};
-use crate::graph::{DType, Elements, Graph, NodeId, ValueId};
+use crate::error::{Error, ErrorKind, Result};
+use crate::graph::{Branch, DType, Dims, Elements, Graph, Node, NodeId, Source, ValueId, spell};
 use crate::run::{InputLayout, Run};
 
 /// What is worked out once for a graph: each node's rule, and how baked constants follow the input.
@@ -24,12 +28,19 @@ pub(crate) struct Shaper {
     rules: Vec<Result<Rule, &'static str>>,
     stored: Table,
     inputs: Inputs,
+    /// Studied when first needed, for the found layout and for each that a run can choose.
+    rebindings: [OnceLock<Rebinding>; 3],
 }
 
 impl Shaper {
     pub fn new(graph: &Graph) -> Result<Self> {
         let rules = graph.nodes.iter().map(|node| rules::find(&node.op)).collect();
-        Ok(Self { rules, stored: Table::of_stored_values(graph), inputs: Inputs::new(graph) })
+        Ok(Self {
+            rules,
+            stored: Table::of_stored_values(graph),
+            inputs: Inputs::new(graph),
+            rebindings: Default::default(),
+        })
     }
 
     /// The batch that the file fixes.
@@ -45,50 +56,109 @@ impl Shaper {
     /// Reads the run's `batch`, `size`, `input` and `input_layout`. A size that the network cannot
     /// take is an error of kind `Shape`.
     pub fn infer(&self, graph: &Graph, run: &Run) -> Result<Shapes> {
-        let binding = self.inputs.bind(graph, run)?;
-        let mut table = self.stored.clone();
-        let mut layouts = Vec::new();
-        for (input, shape) in self.inputs.all.iter().zip(binding.shapes) {
-            let name = &graph.value(input.value).name;
-            table::check(&shape, input.dtype).map_err(|stop| stop.into_error().at(format_args!("input '{name}'")))?;
-            layouts.extend(input.channel_axis(shape.len(), run.input_layout).map(|axis| {
-                (
-                    input.value,
-                    if axis + 1 == shape.len() { InputLayout::ChannelsLast } else { InputLayout::ChannelsFirst },
-                )
-            }));
-            table.set(input.value, Output::new(shape, input.dtype));
-        }
+        let Binding { shapes: inputs, batch, size, mut assumptions } = self.inputs.bind(graph, run, None)?;
+        let as_written = (!self.inputs.depart_from_file(&inputs)).then(|| self.walk(graph, &inputs, &[]));
+        let (table, unknown) = match as_written {
+            // A batch axis that was made dynamic after the export still has baked constants behind it.
+            Some(Err(error)) if error.kind() == ErrorKind::Shape && self.file_batch().is_none() && batch > 1 => {
+                self.walk(graph, &inputs, &self.rebinding(graph, run).adapters).map_err(|_| error)?
+            }
+            Some(walked) => walked?,
+            None => {
+                let rebinding = self.rebinding(graph, run);
+                if self.file_size(run).iter().zip(&size).any(|(fixed, &size)| fixed.is_some_and(|fixed| fixed != size))
+                {
+                    let (declared, size) = (self.inputs.declared(), spell(&size));
+                    assumptions.push(format!(
+                        "The file was exported at {declared}; its sizes were worked out again for {size}."
+                    ));
+                    assumptions.extend_from_slice(&rebinding.guesses);
+                }
+                self.walk(graph, &inputs, &rebinding.adapters)?
+            }
+        };
+        let layouts = self.inputs.all.iter().zip(&inputs).filter_map(|(input, shape)| {
+            let is_last = input.channel_axis(shape.len(), run.input_layout)? + 1 == shape.len();
+            Some((input.value, if is_last { InputLayout::ChannelsLast } else { InputLayout::ChannelsFirst }))
+        });
+        Ok(Shapes { batch, size, assumptions, unknown, layouts: layouts.collect(), table })
+    }
 
-        let mut unknown = Vec::new();
+    fn rebinding(&self, graph: &Graph, run: &Run) -> &Rebinding {
+        let slot = run.input_layout.map_or(0, |layout| 1 + usize::from(layout == InputLayout::ChannelsLast));
+        self.rebindings[slot].get_or_init(|| rebind::study(self, graph, run.input_layout))
+    }
+
+    /// The stored values and the inputs.
+    fn start(&self, graph: &Graph, inputs: &[Dims]) -> Result<Table> {
+        let mut table = self.stored.clone();
+        for (input, shape) in self.inputs.all.iter().zip(inputs) {
+            let name = &graph.value(input.value).name;
+            table::check(shape, input.dtype).map_err(|stop| stop.into_error().at(format_args!("input '{name}'")))?;
+            table.set(input.value, Output::new(shape.clone(), input.dtype));
+        }
+        Ok(table)
+    }
+
+    /// Applies each node's adapter, or else its rule.
+    fn walk(
+        &self,
+        graph: &Graph,
+        inputs: &[Dims],
+        adapters: &[Option<Adapter>],
+    ) -> Result<(Table, Vec<(NodeId, String)>)> {
+        let (mut table, mut unknown) = (self.start(graph, inputs)?, Vec::new());
         let mut branches = graph.branches.iter().peekable();
         for (index, (node, rule)) in graph.nodes.iter().zip(&self.rules).enumerate() {
             let id = NodeId(index as u32);
             while let Some(branch) = branches.next_if(|branch| branch.first_node == id) {
                 check_branch(&table, branch)?;
             }
-            match rule
-                .map_err(|reason| Stop::Unknown(reason.to_owned()))
-                .and_then(|rule| table.apply(graph, node, rule))
-            {
+            let applied = match (*rule, adapters.get(index)) {
+                (Err(reason), _) => Err(Stop::Unknown(reason.to_owned())),
+                (Ok(rule), Some(Some(adapter))) => adapter.apply(&mut table, graph, node, rule),
+                (Ok(rule), _) => table.apply(graph, node, rule),
+            };
+            match applied {
                 Ok(()) => {}
                 Err(Stop::Unknown(reason)) => unknown.push((id, reason)),
-                Err(stop) => return Err(stop.into_error().at(format_args!("node '{}' ({})", node.name, node.op))),
+                Err(stop) => return Err(self.refusal(graph, node, stop, inputs)),
             }
         }
         branches.try_for_each(|branch| check_branch(&table, branch))?;
-        Ok(Shapes {
-            batch: binding.batch,
-            size: binding.size,
-            assumptions: binding.assumptions,
-            unknown,
-            layouts,
-            table,
+        Ok((table, unknown))
+    }
+
+    /// Names the node that stopped a run, and says what would get past it.
+    fn refusal(&self, graph: &Graph, node: &Node, stop: Stop, inputs: &[Dims]) -> Error {
+        let error = stop.into_error().at(format_args!("node '{}' ({})", node.name, node.op));
+        if error.kind() != ErrorKind::Shape {
+            return error;
+        }
+        let is_rebound = self.inputs.depart_from_file(inputs);
+        let declared = self.inputs.declared();
+        let weight = node.inputs.iter().flatten().map(|&input| graph.value(input)).find(|value| {
+            matches!(&value.source, Source::Initializer(stored) if stored.dtype.is_float() && stored.shape.len() > 1)
+        });
+        error.with_hint(match (weight, node.op.as_str()) {
+            (Some(weight), "Gemm" | "MatMul" | "Add" | "LayerNormalization") => {
+                let exported = if is_rebound { format!(", which was {declared} at export") } else { String::new() };
+                format!(
+                    "this layer's weight '{}' fixes the size of the input{exported}; for another size, build and \
+                     export the network again",
+                    weight.name
+                )
+            }
+            _ if is_rebound => format!(
+                "the file was exported at {declared}; if the network does take this input, export it at this size or \
+                 with dynamic axes"
+            ),
+            _ => "the network cannot take this input; `vramplan size` finds a size that it can".to_owned(),
         })
     }
 }
 
-fn check_branch(table: &Table, branch: &crate::graph::Branch) -> Result<()> {
+fn check_branch(table: &Table, branch: &Branch) -> Result<()> {
     if table.truth(branch.condition).is_none_or(|holds| holds == branch.holds) {
         return Ok(());
     }

@@ -66,6 +66,10 @@ impl Table {
         self.values[value.0 as usize] = Some(Known { shape: output.shape, dtype: output.dtype, elements });
     }
 
+    pub fn restore(&mut self, value: ValueId, known: Known) {
+        self.values[value.0 as usize] = Some(known);
+    }
+
     /// Applies a node's rule. A node with an unknown input is passed over: its cause is upstream.
     pub fn apply(&mut self, graph: &Graph, node: &Node, rule: impl Fn(&Call) -> Answer) -> Result<(), Stop> {
         if node.inputs.iter().flatten().any(|&input| self.get(input).is_none()) {

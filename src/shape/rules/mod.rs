@@ -13,6 +13,8 @@ mod signal;
 mod window;
 
 use super::call::Rule;
+pub(super) use index::{Span, spans};
+pub(super) use window::{Slide, slides};
 
 /// The rule for an operator, or the reason that it has none.
 pub(super) fn find(op: &str) -> Result<Rule, &'static str> {

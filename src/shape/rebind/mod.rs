@@ -1,0 +1,146 @@
+//! Lets a fixed-size export serve other batches and sizes.
+//!
+//! An exporter bakes the sizes that it traced into constants: `Reshape [1, 1280]`, a `Resize` to
+//! 32x32. A [`study`] runs the graph at the exported shape and, side by side, with each input axis
+//! doubled. That shows which axes follow the input, and each baked node gets an [`Adapter`] that gives
+//! its output in terms of earlier tensors' axes. Where there is no safe reading the node keeps its own
+//! rule, and so refuses the sizes that it does not suit.
+
+mod constants;
+mod image;
+mod reshape;
+mod slice;
+mod study;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::call::{Answer, Call, Output, Rule, Stop, dim, product};
+use super::table::{self, Table};
+use crate::graph::{DType, Dims, Graph, Node, ValueId, spell};
+pub(super) use study::study;
+
+/// How a graph's baked nodes follow its input.
+#[derive(Debug, Default)]
+pub(super) struct Rebinding {
+    /// One for each node, or none at all.
+    pub adapters: Vec<Option<Adapter>>,
+    /// The readings that the file does not prove, as sentences. They matter only at another size.
+    pub guesses: Vec<String>,
+}
+
+/// An axis of an earlier tensor, divided by a number that must divide it.
+#[derive(Clone, Copy, Debug)]
+struct Part {
+    value: ValueId,
+    axis: usize,
+    divisor: u64,
+}
+
+/// The length of an axis: `(times * parts + plus) / over`, rounded up.
+/// With `then`, that is multiplied by its first number, and its second is added.
+#[derive(Clone, Debug)]
+pub(super) struct Length {
+    times: u64,
+    parts: SmallVec<[Part; 2]>,
+    plus: i64,
+    over: u64,
+    then: Option<(u64, i64)>,
+}
+
+impl Length {
+    fn fixed(length: u64) -> Self {
+        Self { times: length, parts: smallvec![], plus: 0, over: 1, then: None }
+    }
+
+    fn of(value: ValueId, axis: usize) -> Self {
+        Self::share(value, axis, 1)
+    }
+
+    fn share(value: ValueId, axis: usize, divisor: u64) -> Self {
+        Self { parts: smallvec![Part { value, axis, divisor }], ..Self::fixed(1) }
+    }
+
+    fn evaluate(&self, table: &Table) -> Result<u64, Stop> {
+        let mut length = self.times;
+        for &Part { value, axis, divisor } in &self.parts {
+            let shape = table.shape(value).filter(|shape| axis < shape.len());
+            let shape = shape.ok_or_else(|| Stop::Unknown("it follows a tensor whose shape is not known".into()))?;
+            if shape[axis] % divisor != 0 {
+                return Err(Stop::Clash(format!("axis {axis} of {} must be a multiple of {divisor}", spell(shape))));
+            }
+            length = product(&[length, shape[axis] / divisor])?;
+        }
+        let shifted = i128::from(length) + i128::from(self.plus);
+        if shifted <= 0 && self.plus < 0 {
+            return Err(Stop::Clash(format!("an axis of {length} is too short to lose {}", self.plus.unsigned_abs())));
+        }
+        let (times, plus) = self.then.unwrap_or((1, 0));
+        dim(i128::from(product(&[dim(shifted)?.div_ceil(self.over), times])?) + i128::from(plus))
+    }
+}
+
+/// A length for each axis. `None` leaves an axis as it would be.
+type Pattern = Vec<Option<Length>>;
+
+/// What stands in for a baked node's rule.
+#[derive(Debug)]
+pub(super) enum Adapter {
+    /// One pattern for each output.
+    Outputs(Vec<Pattern>),
+    /// The node's constant operands are stretched to match its data, and then its own rule applies.
+    Operands(Vec<Stretch>),
+}
+
+#[derive(Debug)]
+pub(super) struct Stretch {
+    operand: ValueId,
+    pattern: Pattern,
+    /// A weight is only broadcast for this node, and keeps its size.
+    is_weight: bool,
+}
+
+impl Adapter {
+    fn one(pattern: Pattern) -> Self {
+        Self::Outputs(vec![pattern])
+    }
+
+    pub fn apply(&self, table: &mut Table, graph: &Graph, node: &Node, rule: Rule) -> Result<(), Stop> {
+        let stretches = match self {
+            Self::Outputs(patterns) => return table.apply(graph, node, |call| outputs(call, patterns, rule)),
+            Self::Operands(stretches) => stretches,
+        };
+        let mut weights = Vec::new();
+        for stretch in stretches {
+            let Some(before) = table.get(stretch.operand).cloned() else { continue };
+            let shape = fill(&stretch.pattern, &before.shape, table)?;
+            table::check(&shape, before.dtype)?;
+            table.set(stretch.operand, Output::new(shape, before.dtype));
+            weights.extend(stretch.is_weight.then_some((stretch.operand, before)));
+        }
+        let applied = table.apply(graph, node, rule);
+        weights.into_iter().rev().for_each(|(weight, before)| table.restore(weight, before));
+        applied
+    }
+}
+
+fn fill(pattern: &Pattern, own: &[u64], table: &Table) -> Result<Dims, Stop> {
+    let length = |(axis, length): (usize, &Option<Length>)| match length {
+        Some(length) => length.evaluate(table),
+        None => own.get(axis).copied().ok_or_else(|| Stop::Clash(format!("{} has lost an axis", spell(own)))),
+    };
+    pattern.iter().enumerate().map(length).collect()
+}
+
+fn outputs(call: &Call, patterns: &[Pattern], rule: Rule) -> Answer {
+    let own = if patterns.iter().flatten().any(Option::is_none) { rule(call)? } else { smallvec![] };
+    let input = call.input(0)?;
+    let output = |(index, pattern)| {
+        let shape = fill(pattern, own.get(index).map_or(&[], |own: &Output| &own.shape), call.table)?;
+        if call.node.op == "Reshape" && product(&shape)? != product(&input.shape)? {
+            return Err(Stop::Clash(format!("{} cannot be reshaped to {}", spell(&input.shape), spell(&shape))));
+        }
+        let are_indices = index == 1 && call.node.op == "MaxPool";
+        Ok(Output::new(shape, if are_indices { DType::Int64 } else { input.dtype }))
+    };
+    patterns.iter().enumerate().map(output).collect()
+}

@@ -1,0 +1,191 @@
+//! Reads a baked `Reshape` as a regrouping of its input's axes.
+//!
+//! The input's axes are laid out as a row of factors, each fixed or following the input, and dealt out
+//! to the target's axes in order. An axis made of several factors is remembered, so that a later
+//! `Reshape` can take it apart again.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+
+use super::study::{Signature, Study};
+use super::{Adapter, Length, Part};
+use crate::graph::{MOST_AXES, Node, Source, ValueId};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Factor {
+    /// As exported.
+    length: u64,
+    /// `None` if it is fixed.
+    part: Option<Part>,
+    is_batch: bool,
+}
+
+impl Factor {
+    fn fixed(length: u64) -> Self {
+        Self { length, part: None, is_batch: false }
+    }
+
+    /// What is left of this factor without a fixed `divisor`.
+    fn without(self, divisor: u64) -> Self {
+        let part = self.part.map(|part| Part { divisor: part.divisor * divisor, ..part });
+        Self { length: self.length / divisor, part, ..self }
+    }
+}
+
+/// The factors of the axes that reshaping has made. An axis keeps its signature through transposes,
+/// matrix products and the rest, so no other operator has to pass them on.
+pub(super) type MergedAxes = FxHashMap<Signature, Vec<Factor>>;
+
+pub(super) fn reshape(study: &mut Study, node: &Node) -> Option<Adapter> {
+    let (data, target) = (node.input(0)?, study.shape(node.output(0)?));
+    if target.contains(&0) {
+        return None;
+    }
+    let free = study.call(node).ints(1).ok().and_then(|target| target.iter().position(|&length| length == -1));
+    let row: VecDeque<Factor> = (0..study.shape(data).len()).flat_map(|axis| factors(study, data, axis)).collect();
+    let groups = Dealer { row: merge_fixed(row), target: &target, free, window: None }.deal()?;
+
+    let lengths: Vec<Length> = groups.iter().map(|group| length(group)).collect();
+    for (group, length) in groups.into_iter().zip(&lengths) {
+        if (2..=MOST_AXES).contains(&group.len()) && !length.parts.is_empty() {
+            study.signature_of(length).map(|signature| study.merged_axes.insert(signature, group));
+        }
+    }
+    study.leaves_behind(data, node.input(1)?).then(|| Adapter::one(lengths.into_iter().map(Some).collect()))
+}
+
+fn length(group: &[Factor]) -> Length {
+    let times = group.iter().filter(|factor| factor.part.is_none()).map(|factor| factor.length).product();
+    Length { parts: group.iter().filter_map(|factor| factor.part).collect(), ..Length::fixed(times) }
+}
+
+fn factors(study: &Study, value: ValueId, axis: usize) -> Vec<Factor> {
+    let signature = study.signature(value, axis);
+    if !study.varies(value, axis) {
+        return vec![Factor::fixed(signature[0])];
+    }
+    let Some(mut group) = study.merged_axes.get(&signature).cloned() else {
+        let part = Some(Part { value, axis, divisor: 1 });
+        return vec![Factor { length: signature[0], part, is_batch: study.follows_batch(value, axis) }];
+    };
+    // With one free factor, this very axis gives its length, even if another only looks the same.
+    let Length { times, parts, .. } = length(&group);
+    if parts.len() == 1 {
+        group
+            .iter_mut()
+            .filter_map(|factor| factor.part.as_mut())
+            .for_each(|part| *part = Part { value, axis, divisor: times });
+    }
+    group
+}
+
+/// Fixed neighbours can be regrouped in any way. Those of length 1 stay, to meet axes of length 1.
+fn merge_fixed(row: VecDeque<Factor>) -> VecDeque<Factor> {
+    let mut merged = VecDeque::<Factor>::new();
+    for factor in row {
+        match (merged.back_mut(), factor) {
+            (Some(Factor { length: last @ 2.., part: None, .. }), Factor { length: 2.., part: None, .. }) => {
+                *last *= factor.length;
+            }
+            _ => merged.push_back(factor),
+        }
+    }
+    merged
+}
+
+struct Dealer<'a> {
+    row: VecDeque<Factor>,
+    target: &'a [u64],
+    /// The axis that the file gives as -1.
+    free: Option<usize>,
+    /// The fixed length that was last split off a free factor.
+    window: Option<u64>,
+}
+
+impl Dealer<'_> {
+    /// The factors of each target axis, or `None` if the axes cut across the factors.
+    fn deal(mut self) -> Option<Vec<Vec<Factor>>> {
+        let mut groups: Vec<Vec<Factor>> = Vec::new();
+        for (axis, &length) in self.target.iter().enumerate() {
+            if let Some(previous) = groups.last_mut().filter(|_| self.batch_goes_before(axis)) {
+                previous.extend(self.row.pop_front());
+            }
+            groups.push(if length == 1 { self.unit(axis).into_iter().collect() } else { self.take(axis)? });
+        }
+        groups.last_mut()?.extend(self.row.into_iter().filter(|factor| factor.part.is_some()));
+        Some(groups)
+    }
+
+    /// A batch of 1 between two axes could belong to either. In `[length, 1, width]` to
+    /// `[length, width]` it joins the rows, since the width meets a weight.
+    fn batch_goes_before(&self, axis: usize) -> bool {
+        let is_lone_batch = self.row.front().is_some_and(|factor| factor.is_batch && factor.length == 1);
+        is_lone_batch && axis + 1 == self.target.len() && self.target[axis] > 1
+    }
+
+    /// The factor behind an axis of length 1, if there is one.
+    fn unit(&mut self, axis: usize) -> Option<Factor> {
+        let wanted = self.target[axis..].iter().take_while(|&&length| length == 1).count();
+        let on_offer = |row: &VecDeque<Factor>| row.iter().take_while(|factor| factor.length == 1).count();
+        while on_offer(&self.row) > wanted && self.row[0].part.is_none() {
+            self.row.pop_front();
+        }
+        let next = *self.row.front()?;
+        if next.length == 1 {
+            return self.row.pop_front();
+        }
+        // An image that one window covers: 7x7 to 1x7x1x7. The 1 counts the windows.
+        let is_window = match self.target[axis + 1..] {
+            [window, ..] if window != next.length || next.part.is_none() || next.is_batch => false,
+            [window, ..] if self.window == Some(window) => true,
+            [window, count, second, ..] => {
+                window == second
+                    && self.row.get(1).is_some_and(|other| other.part.is_some() && other.length == count * second)
+            }
+            _ => false,
+        };
+        is_window.then(|| self.split_off(1))
+    }
+
+    fn take(&mut self, axis: usize) -> Option<Vec<Factor>> {
+        let (mut group, mut left) = (Vec::new(), self.target[axis]);
+        while left > 1 {
+            let next = *self.row.front()?;
+            let factor = if left % next.length == 0 {
+                self.row.pop_front()?
+            } else if next.length % left != 0 {
+                return None;
+            } else if next.part.is_none() || self.free == Some(axis + 1) {
+                self.row[0] = next.without(left);
+                Factor::fixed(left)
+            } else {
+                self.split_off(left)
+            };
+            left /= factor.length;
+            group.extend((factor.length > 1 || factor.part.is_some()).then_some(factor));
+        }
+        Some(group)
+    }
+
+    /// Splits the next factor into `count` windows or patches: their number is free, and their length fixed.
+    fn split_off(&mut self, count: u64) -> Factor {
+        let whole = self.row[0];
+        let window = whole.length / count;
+        (self.row[0], self.window) = (Factor::fixed(window), Some(window));
+        whole.without(window)
+    }
+}
+
+/// The dynamo exporter writes `as_strided` as a `Gather` from the flattened tensor, with an index for
+/// every element. Where the shape stays the same, only the strides changed.
+pub(super) fn as_strided(study: &Study, node: &Node) -> Option<Adapter> {
+    let (flat, shape) = (node.input(0)?, study.shape(node.output(0)?));
+    let Source::Node(flatten) = study.graph.value(flat).source else { return None };
+    let flatten = study.graph.node(flatten);
+    let original = flatten.input(0).filter(|_| flatten.op == "Reshape" && study.shape(flat).len() == 1)?;
+    let indices_are_baked =
+        !(0..shape.len()).any(|axis| node.input(1).is_some_and(|indices| study.varies(indices, axis)));
+    (shape.len() > 1 && study.shape(original) == shape && indices_are_baked)
+        .then(|| Adapter::one((0..shape.len()).map(|axis| Some(Length::of(original, axis))).collect()))
+}

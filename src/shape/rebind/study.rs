@@ -1,0 +1,259 @@
+//! Runs a graph at its exported shape and at probes of it, and asks each baked node for its adapter.
+
+use rustc_hash::FxHashMap;
+
+use super::constants::{self, Nature};
+use super::{Adapter, Length, Rebinding, image, reshape, slice};
+use crate::graph::{Dims, Graph, Node, ValueId};
+use crate::run::{InputLayout, Run, Size};
+use crate::shape::Shaper;
+use crate::shape::call::{Call, Output, Rule, Stop};
+use crate::shape::table::Table;
+
+/// Sizes to try where the file fixes the batch but not the size. One that the network takes will do.
+const STAND_IN_LENGTHS: [u64; 6] = [256, 224, 384, 320, 4096, 32768];
+/// How many nodes may lie between a tensor and the one that it is joined with.
+const PARTNER_DISTANCE: usize = 8;
+
+pub(in crate::shape) fn study(shaper: &Shaper, graph: &Graph, layout: Option<InputLayout>) -> Rebinding {
+    let size = shaper.inputs.file_size(layout);
+    let tries = if size.contains(&None) { STAND_IN_LENGTHS.len() } else { 1 };
+    let attempt = |&length: &u64| Study::new(shaper, graph, layout, length)?.run(&shaper.rules);
+    STAND_IN_LENGTHS[..tries].iter().find_map(attempt).unwrap_or_default()
+}
+
+/// The graph with one input axis doubled.
+struct Probe {
+    table: Table,
+    /// Whether constants may have been baked for that axis.
+    baked: bool,
+}
+
+/// The length of one axis as exported, and then in each probe.
+pub(super) type Signature = Dims;
+
+pub(super) struct Study<'g> {
+    pub graph: &'g Graph,
+    pub exported: Table,
+    /// The batch's probe, then one for each spatial axis.
+    probes: Vec<Probe>,
+    first_user: Vec<Option<&'g Node>>,
+    /// By rank, axis and exported length: the first tensor in which such an axis follows the input.
+    first_of_length: FxHashMap<(usize, usize, u64), ValueId>,
+    pub natures: Vec<Nature>,
+    pub merged_axes: reshape::MergedAxes,
+    /// The last `Concat` that made each axis.
+    pub joined_axes: FxHashMap<Signature, &'g Node>,
+    /// The kernels of the pools that slide, rather than cover their input.
+    pub sliding_kernels: rustc_hash::FxHashSet<&'g [i64]>,
+    /// Each doubtful reading, with the first node that it was used for and how many more.
+    guesses: Vec<(&'static str, &'g Node, usize)>,
+}
+
+impl<'g> Study<'g> {
+    fn new(shaper: &Shaper, graph: &'g Graph, input_layout: Option<InputLayout>, stand_in: u64) -> Option<Self> {
+        let declared = shaper.inputs.file_size(input_layout);
+        let mut axes = vec![shaper.file_batch().unwrap_or(1)];
+        axes.extend(declared.iter().map(|length| length.unwrap_or(stand_in)));
+        let table = |axes: &[u64]| {
+            let size = (axes.len() > 1).then(|| Size(axes[1..].to_vec()));
+            let run = Run { batch: Some(axes[0]), size, input_layout, ..Run::default() };
+            shaper.start(graph, &shaper.inputs.bind(graph, &run, Some(stand_in)).ok()?.shapes).ok()
+        };
+        let probe = |index: usize| {
+            let mut axes = axes.clone();
+            axes[index] = axes[index].checked_mul(2)?;
+            // People make the batch dynamic by editing the input alone, so it is never trusted.
+            Some(Probe { table: table(&axes)?, baked: index == 0 || declared[index - 1].is_some() })
+        };
+        let mut first_user = vec![None; graph.values.len()];
+        for node in graph.nodes.iter().rev().filter(|node| node.op != "Shape") {
+            node.inputs.iter().flatten().for_each(|input| first_user[input.0 as usize] = Some(node));
+        }
+        Some(Self {
+            graph,
+            exported: table(&axes)?,
+            probes: (0..axes.len()).map(probe).collect::<Option<_>>()?,
+            first_user,
+            first_of_length: FxHashMap::default(),
+            natures: constants::natures(graph),
+            merged_axes: reshape::MergedAxes::default(),
+            joined_axes: FxHashMap::default(),
+            sliding_kernels: Default::default(),
+            guesses: Vec::new(),
+        })
+    }
+
+    /// `None` if the graph does not run as exported.
+    fn run(mut self, rules: &[Result<Rule, &'static str>]) -> Option<Rebinding> {
+        let graph = self.graph;
+        let nodes = || graph.nodes.iter().zip(rules).map(|(node, rule)| (node, rule.ok()));
+        for (node, rule) in nodes() {
+            if let Some(Err(Stop::Clash(_) | Stop::Invalid(_) | Stop::Limit(_))) =
+                rule.map(|rule| self.exported.apply(graph, node, rule))
+            {
+                return None;
+            }
+        }
+        graph.inputs.iter().for_each(|&input| self.remember(input));
+        let adapters = nodes().map(|(node, rule)| self.visit(node, rule?)).collect();
+        let sentence = |&(reading, node, more): &(&str, &Node, usize)| {
+            let others = if more > 0 { format!(" and {more} more") } else { String::new() };
+            format!("{reading}: node '{}'{others}. An export with dynamic axes leaves no doubt.", node.name)
+        };
+        Some(Rebinding { adapters, guesses: self.guesses.iter().map(sentence).collect() })
+    }
+
+    fn visit(&mut self, node: &'g Node, rule: Rule) -> Option<Adapter> {
+        let mut outputs = node.outputs.iter().flatten();
+        if !outputs.all(|&output| self.exported.get(output).is_some()) {
+            return None;
+        }
+        let mut adapter = match node.op.as_str() {
+            "Reshape" | "Flatten" => reshape::reshape(self, node),
+            "Gather" => reshape::as_strided(self, node),
+            "Resize" => image::resize(self, node),
+            "Pad" => image::pad(self, node),
+            "Conv" | "com.microsoft.FusedConv" => image::same_padding(self, node),
+            "MaxPool" | "AveragePool" => image::adaptive_pool(self, node).or_else(|| image::same_padding(self, node)),
+            "MaxUnpool" | "ConvTranspose" => image::baked_output(self, node),
+            "Slice" => slice::slice(self, node),
+            "Split" => slice::split(self, node),
+            "Expand" | "Tile" => constants::expand(self, node),
+            _ => None,
+        };
+        if !self.probe(node, rule, adapter.as_ref()) && adapter.is_none() {
+            adapter = constants::stretch(self, node);
+            self.probe(node, rule, adapter.as_ref());
+        }
+        node.outputs.iter().flatten().for_each(|&output| self.remember(output));
+        slice::note_join(self, node);
+        adapter
+    }
+
+    /// Runs a node in every probe. Where it fails, it is taken to fix the size from there on.
+    fn probe(&mut self, node: &Node, rule: Rule, adapter: Option<&Adapter>) -> bool {
+        let mut all_ran = true;
+        for Probe { table, .. } in &mut self.probes {
+            let applied = match adapter {
+                Some(adapter) => adapter.apply(table, self.graph, node, rule),
+                None => table.apply(self.graph, node, rule),
+            };
+            all_ran &= applied.is_ok();
+            for &output in node.outputs.iter().flatten().filter(|_| applied.is_err()) {
+                if let Some(known) = self.exported.get(output) {
+                    let elements = self.exported.elements(output).cloned();
+                    table.set(output, Output::new(known.shape.clone(), known.dtype).holding(elements));
+                }
+            }
+        }
+        all_ran
+    }
+
+    fn remember(&mut self, value: ValueId) {
+        let shape = self.shape(value);
+        for (axis, &length) in shape.iter().enumerate() {
+            if self.is_baked(value, axis) {
+                self.first_of_length.entry((shape.len(), axis, length)).or_insert(value);
+            }
+        }
+    }
+
+    /// The exported shape; empty if it is not known.
+    pub fn shape(&self, value: ValueId) -> Dims {
+        self.exported.shape(value).unwrap_or_default().into()
+    }
+
+    /// A node as exported.
+    pub fn call<'a>(&'a self, node: &'a Node) -> Call<'a> {
+        Call { graph: self.graph, node, table: &self.exported }
+    }
+
+    /// For a value whose node has been visited. Later ones seem not to change.
+    pub fn signature(&self, value: ValueId, axis: usize) -> Signature {
+        let exported = self.exported.shape(value).unwrap_or_default();
+        let length = exported.get(axis).copied().unwrap_or(1);
+        let probed =
+            |probe: &Probe| probe.table.shape(value).filter(|shape| shape.len() == exported.len())?.get(axis).copied();
+        [length].into_iter().chain(self.probes.iter().map(|probe| probed(probe).unwrap_or(length))).collect()
+    }
+
+    pub fn signature_of(&self, length: &Length) -> Option<Signature> {
+        let tables = [&self.exported].into_iter().chain(self.probes.iter().map(|probe| &probe.table));
+        tables.map(|table| length.evaluate(table).ok()).collect()
+    }
+
+    pub fn varies(&self, value: ValueId, axis: usize) -> bool {
+        self.changing_probes(value, axis).next().is_some()
+    }
+
+    pub fn follows_batch(&self, value: ValueId, axis: usize) -> bool {
+        self.changing_probes(value, axis).next() == Some(0)
+    }
+
+    /// Whether an axis follows one that the file fixes, so that its length may have been baked.
+    pub fn is_baked(&self, value: ValueId, axis: usize) -> bool {
+        self.changing_probes(value, axis).any(|index| self.probes[index].baked)
+    }
+
+    pub fn size_is_baked(&self) -> bool {
+        self.probes[1..].iter().any(|probe| probe.baked)
+    }
+
+    fn changing_probes(&self, value: ValueId, axis: usize) -> impl Iterator<Item = usize> + use<> {
+        let signature = self.signature(value, axis);
+        (1..signature.len()).filter(move |&index| signature[index] != signature[0]).map(|index| index - 1)
+    }
+
+    /// Whether one number of a small tensor is the same in every probe: written down, not computed.
+    pub fn is_written(&self, value: ValueId, index: usize) -> bool {
+        let number = |table: &Table| table.elements(value)?.numbers().nth(index);
+        self.probes.iter().all(|probe| number(&probe.table) == number(&self.exported))
+    }
+
+    /// Whether some probe of a fixed axis changes `data` and leaves the numbers in `target` behind.
+    pub fn leaves_behind(&self, data: ValueId, target: ValueId) -> bool {
+        self.probes.iter().any(|Probe { table, baked }| {
+            *baked
+                && table.shape(data) != self.exported.shape(data)
+                && table.elements(target) == self.exported.elements(target)
+        })
+    }
+
+    pub fn first_user(&self, value: ValueId) -> Option<&'g Node> {
+        self.first_user[value.0 as usize]
+    }
+
+    /// The same axis of an earlier tensor that `value` is about to be added to or joined with.
+    pub fn partner(&self, mut value: ValueId, axis: usize) -> Option<Length> {
+        let shape = self.shape(value);
+        let matches = |other: ValueId| {
+            let other = self.shape(other);
+            other.len() == shape.len() && other[axis] == shape[axis]
+        };
+        for _ in 0..PARTNER_DISTANCE {
+            let user = self.first_user(value)?;
+            value = user.output(0).filter(|&output| matches(output))?;
+            if matches!(user.op.as_str(), "Concat" | "Add" | "Sub" | "Mul" | "Sum" | "Max") {
+                let mut operands = user.inputs.iter().flatten().copied().take(PARTNER_DISTANCE);
+                if let Some(other) = operands.find(|&other| matches(other) && self.is_baked(other, axis)) {
+                    return Some(Length::of(other, axis));
+                }
+            }
+        }
+        None
+    }
+
+    /// The same axis of the first tensor in which it had this length, and followed the input.
+    pub fn namesake(&self, value: ValueId, axis: usize) -> Option<Length> {
+        let shape = self.shape(value);
+        self.first_of_length.get(&(shape.len(), axis, shape[axis])).map(|&first| Length::of(first, axis))
+    }
+
+    pub fn guess(&mut self, reading: &'static str, node: &'g Node) {
+        match self.guesses.iter_mut().find(|(known, ..)| *known == reading) {
+            Some((.., more)) => *more += 1,
+            None => self.guesses.push((reading, node, 0)),
+        }
+    }
+}
