@@ -27,6 +27,8 @@ pub struct LargestBatch {
     /// The largest power of two that fits.
     pub power_of_two: Option<u64>,
     pub(crate) accumulation: Option<Accumulation>,
+    /// What rules out the next batch, if it is not memory.
+    pub(crate) bound: Option<String>,
     /// The report at that batch; if none fits, at the smallest, with remedies.
     pub check: Report,
 }
@@ -67,7 +69,14 @@ impl Planner<'_> {
         let Some(batch) = self.largest(&batches, start, MOST_BATCH)? else {
             let smallest = batches.run(self.first_accepted(&batches, [1, start.min(2), start])?);
             let check = self.nothing_fits(&smallest)?;
-            return Ok(LargestBatch { batch: 0, multiple_of_8: None, power_of_two: None, accumulation: None, check });
+            return Ok(LargestBatch {
+                batch: 0,
+                multiple_of_8: None,
+                power_of_two: None,
+                accumulation: None,
+                bound: None,
+                check,
+            });
         };
         let first_that_fits = |candidates: &mut dyn Iterator<Item = u64>| -> Result<Option<u64>> {
             for candidate in candidates.take(MOST_TRIES) {
@@ -77,12 +86,17 @@ impl Planner<'_> {
             }
             Ok(None)
         };
+        let bound = match batch {
+            MOST_BATCH => Some(format!("the search ends at {MOST_BATCH}")),
+            _ => self.model.shapes(&batches.run(batch + 1)).err().map(|error| error.message().to_owned()),
+        };
         let run = batches.run(batch);
         Ok(LargestBatch {
             batch,
             multiple_of_8: first_that_fits(&mut (1..=batch / 8).rev().map(|eighth| eighth * 8))?,
             power_of_two: first_that_fits(&mut (0..=batch.ilog2()).rev().map(|exponent| 1 << exponent))?,
             accumulation: None,
+            bound,
             check: self.diagnosis(&run, &self.outcome(&run)?),
         })
     }

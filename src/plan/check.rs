@@ -147,8 +147,14 @@ impl Planner<'_> {
     pub(super) fn scenario(&self, run: &Run, step: &Step) -> Scenario {
         let Budget { card, capacity, limit, architecture, .. } = &self.budget;
         let in_training = |value: String| (run.mode == Mode::Train).then_some(value);
-        let mut assumptions: Vec<_> =
-            step.shapes.assumptions.iter().chain(&step.network.guesses).chain(&step.assumptions).cloned().collect();
+        let mut assumptions: Vec<_> = step
+            .shapes
+            .assumptions
+            .iter()
+            .chain(&step.network.guesses)
+            .chain(&step.assumptions)
+            .map(sentence)
+            .collect();
         assumptions.extend(card.as_ref().and_then(|card| card.note.clone()));
         let busy = card.as_ref().and_then(|card| card.in_use).filter(|&bytes| bytes > NOTABLE_USE);
         if let Some(bytes) = busy.filter(|_| run.memory.is_none() && run.other_processes.is_none()) {
@@ -177,7 +183,7 @@ impl Planner<'_> {
             capacity: capacity.map(Bytes),
             limit: *limit,
             margin: (margin(run, step).0 * 1e6).round() / 1e6,
-            restored: step.network.restored.clone(),
+            restored: step.network.restored.iter().map(sentence).collect(),
             assumptions,
         }
     }
@@ -229,6 +235,19 @@ impl FailedAllocation {
             largest_free: Bytes(failure.largest_free),
         }
     }
+}
+
+/// With a full stop, and with a capital unless it begins with a name such as `conv1` or `cuDNN`.
+fn sentence(text: impl AsRef<str>) -> String {
+    let mut text = text.as_ref().trim_end_matches('.').to_owned() + ".";
+    if text
+        .split(' ')
+        .next()
+        .is_some_and(|word| !word.is_empty() && word.bytes().all(|letter| letter.is_ascii_lowercase()))
+    {
+        text[..1].make_ascii_uppercase();
+    }
+    text
 }
 
 fn as_flag<S: serde::Serializer>(value: &impl std::fmt::Display, serializer: S) -> Result<S::Ok, S::Error> {

@@ -7,7 +7,7 @@ use super::check::Scenario;
 use super::findings::describe_gap;
 use super::outcome::{Peak, Planner, Verdict};
 use crate::error::{Error, ErrorKind, Result};
-use crate::graph::Bytes;
+
 use crate::model::Model;
 use crate::run::{Run, Size};
 
@@ -42,8 +42,6 @@ pub struct SweepRun {
     pub peak: Option<Peak>,
     /// Why the network does not accept the pair, or why the verdict is `unknown`.
     pub reason: Option<String>,
-    #[serde(skip)]
-    pub(crate) need: Bytes,
 }
 
 /// Checks `run` at every pair of a batch and a size, on all cores. An empty list stands for the run's own value.
@@ -92,7 +90,6 @@ impl Planner<'_> {
                 size: outcome.step.shapes.size,
                 verdict: outcome.verdict,
                 peak: Some(outcome.peak),
-                need: if self.budget.capacity.is_some() { outcome.need } else { outcome.peak.device },
             }),
             Err(error) if matches!(error.kind(), ErrorKind::Shape | ErrorKind::Limit) => Ok(SweepRun {
                 batch: run.batch.unwrap_or(0),
@@ -100,7 +97,6 @@ impl Planner<'_> {
                 verdict: None,
                 peak: None,
                 reason: Some(error.message().to_owned()),
-                need: Bytes(0),
             }),
             Err(error) => Err(error),
         }

@@ -41,7 +41,7 @@ pub(super) fn finding(finding: &Finding) -> String {
 
 /// The answer in one sentence.
 pub(crate) fn headline(report: &Report) -> String {
-    let (need, room) = (report.need, text::room(&report.scenario));
+    let (need, allocated, room) = (report.need, report.peak.allocated, text::room(&report.scenario));
     let margin = Share(report.scenario.margin);
     match report.verdict {
         None => format!("Needs {} on the card, the CUDA context included.", report.peak.device),
@@ -50,10 +50,11 @@ pub(crate) fn headline(report: &Report) -> String {
         }
         Some(Verdict::Fits) => format!("Needs {need} of {room}."),
         Some(Verdict::Tight) => format!("Needs {need} of {room}, and fails if {margin} is kept free."),
-        Some(Verdict::Oom) if Some(need) <= report.scenario.capacity => {
-            format!("Needs {need}, but cannot place its tensors in {room}.")
+        // What the allocator would reserve with no limit is partly cache, and overstates the need.
+        Some(Verdict::Oom) if Some(allocated) <= report.scenario.capacity => {
+            format!("Needs {allocated}, but the allocator cannot place it within {room}.")
         }
-        Some(Verdict::Oom) => format!("Needs {need}, more than {room}."),
+        Some(Verdict::Oom) => format!("Needs {allocated}, more than {room}."),
         Some(Verdict::Unknown) => {
             match report.findings.iter().filter(|finding| finding.rule == "unknown-operator").count() {
                 0 => format!("Needs {need}, and how much of the shared RAM is free is not known: give --memory."),

@@ -15,6 +15,10 @@ pub(crate) fn batch(found: &LargestBatch, target: Option<u64>) -> String {
     let friendly: Vec<_> =
         friendly.iter().filter_map(|(batch, what)| Some(format!("{} (largest {what})", (*batch)?))).collect();
     page.section("Friendly", (!friendly.is_empty()).then(|| friendly.join(", ")));
+    page.section(
+        "Bound",
+        found.bound.as_deref().map(|bound| format!("Memory is not what limits it: {}", terminal(bound))),
+    );
     page.section("Target", target.map(|target| format!("{target}: {}", accumulation(found))));
     closing(page, &found.check)
 }
@@ -37,13 +41,13 @@ fn accumulation(found: &LargestBatch) -> String {
 pub(crate) fn batch_rows(found: &[LargestBatch], target: Option<u64>) -> Vec<Vec<String>> {
     let optional = |number: Option<u64>| number.map_or("-".to_owned(), |number| number.to_string());
     let mut rows = vec![table::row([&"Card", &"Usable", &"Batch", &"Multiple of 8", &"Power of two"])];
-    rows[0].extend(target.map(|target| format!("For {target}")));
+    rows[0].extend(target.map(|target| format!("Batch x steps for {target}")));
     for found in found {
         let scenario = &found.check.scenario;
         let (name, usable) = (scenario.gpu.clone().unwrap_or_default(), scenario.capacity.unwrap_or_default());
         let mut row =
             table::row([&name, &usable, &found.batch, &optional(found.multiple_of_8), &optional(found.power_of_two)]);
-        let plan = found.accumulation.map_or("-".to_owned(), |plan| format!("{} x {} steps", plan.batch, plan.steps));
+        let plan = found.accumulation.map_or("-".to_owned(), |plan| format!("{} x {}", plan.batch, plan.steps));
         row.extend(target.map(|_| plan));
         rows.push(row);
     }

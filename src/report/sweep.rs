@@ -3,7 +3,7 @@
 use super::escape::{self, terminal};
 use super::table;
 use super::text::{self, BOLD, DIM, Page, paint, verdict_style};
-use crate::graph::spell;
+use crate::graph::{Bytes, spell};
 use crate::plan::{Sweep, SweepRun, Verdict};
 
 /// How many different reasons are given under a grid.
@@ -22,7 +22,7 @@ pub(crate) fn text(sweep: &Sweep) -> String {
             Some(Verdict::Fits) | None => ' ',
         };
         let style = if run.peak.is_some() { verdict_style(run.verdict) } else { DIM };
-        paint(style, format!("{}{mark}", amount(run)))
+        paint(style, format!("{}{mark}", amount(sweep, run)))
     };
     let mut rows = grid(sweep, cell);
     rows[0]
@@ -49,7 +49,8 @@ pub(crate) fn text(sweep: &Sweep) -> String {
 }
 
 pub(crate) fn markdown(sweep: &Sweep) -> String {
-    let cell = |run: &SweepRun| run.verdict.map_or(amount(run), |verdict| format!("{} {verdict}", amount(run)));
+    let cell =
+        |run: &SweepRun| run.verdict.map_or(amount(sweep, run), |verdict| format!("{} {verdict}", amount(sweep, run)));
     let scenario = &sweep.scenario;
     let limit = text::limit(scenario).map(|limit| format!("Limit: {limit}."));
     let notes =
@@ -82,7 +83,7 @@ pub(super) fn title(sweep: &Sweep) -> String {
 
 pub(super) fn legend(sweep: &Sweep) -> String {
     match sweep.scenario.capacity {
-        Some(_) => format!("What each run needs, against {}.", text::room(&sweep.scenario)),
+        Some(_) => format!("The most that each run allocates, against {}.", text::room(&sweep.scenario)),
         None => "What each run needs on the card, the CUDA context included.".to_owned(),
     }
 }
@@ -91,8 +92,13 @@ pub(super) fn size(run: &SweepRun) -> String {
     if run.size.is_empty() { String::new() } else { spell(&run.size) }
 }
 
-pub(super) fn amount(run: &SweepRun) -> String {
-    run.peak.map_or("-".to_owned(), |_| run.need.to_string())
+pub(super) fn amount(sweep: &Sweep, run: &SweepRun) -> String {
+    figure(sweep, run).map_or("-".to_owned(), |bytes| bytes.to_string())
+}
+
+/// The peak that a grid shows.
+pub(super) fn figure(sweep: &Sweep, run: &SweepRun) -> Option<Bytes> {
+    run.peak.map(|peak| if sweep.scenario.capacity.is_some() { peak.allocated } else { peak.device })
 }
 
 /// Why some cells have no figure, or no verdict.

@@ -15,6 +15,9 @@ pub(crate) const WIDTH: usize = 110;
 /// The column in which the text of a section starts.
 pub(super) const INDENT: usize = 10;
 
+/// A no-break space.
+const GLUE: char = '\u{a0}';
+
 pub(crate) const BOLD: Style = Style::new().bold();
 pub(crate) const DIM: Style = Style::new().dimmed();
 
@@ -46,7 +49,10 @@ impl Page {
             .word_separator(textwrap::WordSeparator::AsciiSpace)
             .word_splitter(textwrap::WordSplitter::NoHyphenation)
             .wrap_algorithm(textwrap::WrapAlgorithm::FirstFit);
-        let wrapped: Vec<_> = paragraphs.into_iter().map(|paragraph| textwrap::fill(&paragraph, &options)).collect();
+        let wrapped: Vec<_> = paragraphs
+            .into_iter()
+            .map(|paragraph| textwrap::fill(&glue_units(paragraph), &options).replace(GLUE, " "))
+            .collect();
         self.verbatim(label, wrapped.iter().flat_map(|paragraph| paragraph.lines()));
     }
 
@@ -80,6 +86,13 @@ impl Page {
     pub fn finish(self) -> String {
         self.0.trim_end().to_owned() + "\n"
     }
+}
+
+/// Keeps each size on one line with its unit.
+fn glue_units(text: String) -> String {
+    ["KiB", "MiB", "GiB", "TiB"]
+        .iter()
+        .fold(text, |text, unit| text.replace(&format!(" {unit}"), &format!("{GLUE}{unit}")))
 }
 
 pub(super) fn framework_name(framework: Framework) -> &'static str {

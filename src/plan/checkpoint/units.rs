@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::recover::{Network, Op};
 
@@ -41,6 +41,8 @@ struct Piece<'a> {
 pub(super) struct Tree<'a> {
     network: &'a Network,
     pieces: Vec<Piece<'a>>,
+    /// The calls of modules that run more than once. Wrapping the module would checkpoint them all.
+    repeated: FxHashSet<&'a str>,
     /// The elements that the layers before each index hand on to the rest.
     crossing: &'a [u64],
 }
@@ -68,6 +70,13 @@ impl<'a> Tree<'a> {
         for (index, piece) in pieces.iter().enumerate() {
             uses.entry(piece.name).or_default()[usize::from(index > root)] += 1;
         }
+        // The TorchScript exporter calls the later calls of a module `name_1`, `name_2` and so on.
+        let first_call = |name: &'a str| {
+            let (first, count) = name.rsplit_once('_')?;
+            (count.parse::<u32>().is_ok() && uses.get(first).is_some_and(|uses| uses[0] > 0)).then_some([first, name])
+        };
+        let repeated: FxHashSet<_> =
+            network.blocks.iter().filter_map(|block| first_call(&block.name)).flatten().collect();
         let starts: Vec<_> = pieces.iter().map(|piece| piece.layers.start).collect();
         for (index, piece) in pieces.iter_mut().enumerate() {
             let [blocks, layers] = uses[piece.name];
@@ -75,13 +84,17 @@ impl<'a> Tree<'a> {
                 is_plain(piece.name) && if index > root { (blocks, layers) == (0, 1) } else { blocks == 1 };
             piece.children.sort_by_key(|&child| starts[child]);
         }
-        Self { network, pieces, crossing }
+        Self { network, pieces, repeated, crossing }
     }
 
     /// Cuts into whole blocks, from coarse to fine. The units of a cut are in order and do not overlap.
     pub fn cuts_into_blocks(&self) -> Vec<Vec<Unit<'a>>> {
         self.cuts(&|siblings| {
-            siblings.iter().filter(|&&piece| !self.is_single(piece)).filter_map(|&block| self.unit(&[block])).collect()
+            siblings
+                .iter()
+                .filter(|&&piece| !self.is_single(piece) && !self.repeated.contains(self.pieces[piece].name))
+                .filter_map(|&block| self.unit(&[block]))
+                .collect()
         })
     }
 

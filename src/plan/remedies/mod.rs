@@ -107,7 +107,7 @@ impl Planner<'_> {
         let (flags, without) = flags(run, &changed);
         Ok(after.verdict.map(|verdict| Remedy {
             name: "other-card",
-            change: format!("a free {} ({} usable)", card.name, card.capacity),
+            change: format!("another card: {} ({} usable)", card.name, card.capacity),
             flags,
             without,
             code: String::new(),

@@ -48,15 +48,15 @@ pub(crate) fn check(report: &Report, timeline: &Timeline, inventory: &Inventory,
 }
 
 pub(crate) fn sweep(sweep: &Sweep) -> String {
-    let largest = sweep.runs.iter().map(|run| run.need).max().unwrap_or_default();
+    let largest = sweep.runs.iter().filter_map(|run| sweep::figure(sweep, run)).max().unwrap_or_default();
     let scale = sweep.scenario.capacity.unwrap_or(largest).0.max(1) as f64;
     let cell = |run: &SweepRun| {
-        let load = run.need.0 as f64 / scale;
+        let load = sweep::figure(sweep, run).unwrap_or_default().0 as f64 / scale;
         // Past the limit, the colour deepens from the limit to four times it.
         let heat = if run.verdict == Some(Verdict::Oom) { load.max(1.0).log2() / 2.0 } else { load };
         let peaks = run.peak.map(|peak| format!("{} allocated, {} on the device", peak.allocated, peak.device));
         context! {
-            amount => sweep::amount(run),
+            amount => sweep::amount(sweep, run),
             verdict => if run.peak.is_some() { verdict(run.verdict) } else { "refused".to_owned() },
             heat => (12.0 + 43.0 * heat.min(1.0)) as u32,
             detail => plain(run.reason.as_ref().or(peaks.as_ref()).map_or("", String::as_str)),
