@@ -21,7 +21,7 @@ pub struct Model {
 }
 
 /// The options that decide which network is recovered from a file.
-type Reading = (Framework, FoldedNorm, Option<Keras>);
+type Reading = (Framework, FoldedNorm, Option<Keras>, Vec<String>);
 
 /// One run of a model, traced but not yet put through an allocator.
 #[derive(Debug)]
@@ -108,7 +108,7 @@ impl Model {
     }
 
     fn network(&self, shapes: &Shapes, framework: Framework, run: &Run) -> Result<Arc<Network>> {
-        let reading = (framework, run.folded_norm, run.keras);
+        let reading = (framework, run.folded_norm, run.keras, run.dropout.clone());
         let mut networks = self.networks.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, network)) = networks.iter().find(|(known, _)| *known == reading) {
             return Ok(network.clone());

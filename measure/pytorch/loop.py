@@ -11,6 +11,7 @@ import torch
 from losses import LOSSES, target_for
 from timm.optim import Lion
 from torch import distributed, nn, optim
+from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils.checkpoint import checkpoint
 
@@ -115,7 +116,9 @@ def parallel(model: nn.Module) -> nn.Module:
     """One of two ranks, with collectives that move nothing."""
     if not distributed.is_initialized():
         distributed.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
-    return nn.parallel.DistributedDataParallel(model, device_ids=[0], init_sync=False)
+    wrapped = nn.parallel.DistributedDataParallel(model, device_ids=[0], init_sync=False)
+    wrapped.register_comm_hook(None, noop_hook)
+    return wrapped
 
 
 @torch.no_grad()

@@ -25,8 +25,10 @@ use signature::Signature;
 pub(crate) fn recover(graph: &Graph, shapes: &Shapes, framework: Framework, run: &Run) -> Result<Network> {
     let signature = Signature::of(graph);
     let network = fuse::fuse(lower::lower(graph, shapes, &signature), graph, shapes);
-    match framework {
-        Framework::Pytorch => Ok(pytorch::restore(network, graph, shapes, &signature, run)),
-        Framework::Tensorflow => keras::restore(network, graph, shapes, run),
-    }
+    let mut network = match framework {
+        Framework::Pytorch => pytorch::restore(network, graph, shapes, &signature, run),
+        Framework::Tensorflow => keras::restore(network, graph, shapes, run)?,
+    };
+    network.add_dropout(&run.dropout)?;
+    Ok(network)
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use globset::{GlobBuilder, GlobMatcher};
 
-use super::{Block, Network, Origin};
+use super::{Block, Network, Op, Origin};
 use crate::error::{Error, Result};
 
 /// A name, or a pattern with `*`, `?` and `[...]`.
@@ -59,17 +59,44 @@ impl Network {
         Ok(frozen)
     }
 
+    /// Puts a Dropout after each block or layer that `--dropout` names.
+    pub(super) fn add_dropout(&mut self, patterns: &[String]) -> Result<()> {
+        if patterns.is_empty() {
+            return Ok(());
+        }
+        let mut is_followed = vec![false; self.layers.len()];
+        for text in patterns {
+            // A Keras layer is several operations of one name, and the Dropout follows the last.
+            let ends_layer =
+                |end: &usize| self.layers.get(*end).is_none_or(|next| next.name != self.layers[end - 1].name);
+            let ends = self.runs_named("--dropout", text)?.into_iter().map(|run| run.end);
+            ends.filter(ends_layer).for_each(|end| is_followed[end - 1] = true);
+        }
+        let mut new_index = Vec::with_capacity(self.layers.len() + 1);
+        for (mut layer, is_followed) in std::mem::take(&mut self.layers).into_iter().zip(is_followed) {
+            new_index.push(self.layers.len());
+            let dropout = is_followed.then(|| self.split_off(&mut layer, Op::Dropout, None)).flatten();
+            self.layers.extend([Some(layer), dropout].into_iter().flatten());
+        }
+        new_index.push(self.layers.len());
+        self.blocks
+            .iter_mut()
+            .for_each(|block| block.layers = new_index[block.layers.start]..new_index[block.layers.end]);
+        self.restored.push(format!("Dropout after {}, from --dropout", patterns.join(", ")));
+        Ok(())
+    }
+
     /// The runs of layers that `--checkpoint` names, in order and apart. Of nested matches the outer
     /// one counts, and `first..last` is one run from one block or layer through another.
     pub fn checkpoints(&self, patterns: &[String]) -> Result<Vec<Range<usize>>> {
         let mut runs = Vec::new();
         for text in patterns {
             let Some((first, last)) = text.split_once("..") else {
-                runs.extend(self.runs_named(text)?);
+                runs.extend(self.runs_named("--checkpoint", text)?);
                 continue;
             };
-            let start = self.runs_named(first)?[0].start;
-            let end = self.runs_named(last)?.into_iter().map(|run| run.end).find(|&end| end > start);
+            let start = self.runs_named("--checkpoint", first)?[0].start;
+            let end = self.runs_named("--checkpoint", last)?.into_iter().map(|run| run.end).find(|&end| end > start);
             runs.push(
                 start
                     ..end.ok_or_else(|| {
@@ -89,8 +116,8 @@ impl Network {
     }
 
     /// At least one run: the blocks of this name, or else the layers.
-    fn runs_named(&self, text: &str) -> Result<Vec<Range<usize>>> {
-        let pattern = Pattern::new("--checkpoint", text)?;
+    fn runs_named(&self, option: &str, text: &str) -> Result<Vec<Range<usize>>> {
+        let pattern = Pattern::new(option, text)?;
         let blocks = self.blocks.iter().filter(|block| pattern.matches(&block.name));
         let mut runs: Vec<_> = blocks.map(|block: &Block| block.layers.clone()).collect();
         if runs.is_empty() {
@@ -99,7 +126,7 @@ impl Network {
         }
         if runs.is_empty() {
             let names = self.blocks.iter().map(|block| &block.name).chain(self.layers.iter().map(|layer| &layer.name));
-            return Err(no_match("--checkpoint", text, "block", names.map(String::as_str)));
+            return Err(no_match(option, text, "block or layer", names.map(String::as_str)));
         }
         Ok(runs)
     }
