@@ -34,6 +34,10 @@ pub(super) struct Args {
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 
+    /// Add the answer as text to the JSON, for the Python package
+    #[arg(long, hide = true)]
+    rendered: bool,
+
     #[command(flatten)]
     run: RunFlags,
 }
@@ -79,6 +83,9 @@ pub(super) fn run(args: Args) -> Result<Answer> {
     let text = match (args.format, &found[..]) {
         (Format::Text, [one]) => report::search::batch(one, target),
         (Format::Text, _) => report::search::batch_table(&found, target),
+        (Format::Json, [one]) if args.rendered => {
+            check::json_with_renderings(one, &report::search::batch(one, target), None)
+        }
         (Format::Json, [one]) => report::json(one),
         (Format::Json, _) => {
             let cards = gpus.iter().zip(&found).map(|(gpu, found)| Row { gpu: gpu.as_deref(), found }).collect();

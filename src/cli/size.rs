@@ -33,6 +33,10 @@ pub(super) struct Args {
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 
+    /// Add the answer as text to the JSON, for the Python package
+    #[arg(long, hide = true)]
+    rendered: bool,
+
     #[command(flatten)]
     run: RunFlags,
 }
@@ -51,6 +55,7 @@ pub(super) fn run(args: Args) -> Result<Answer> {
         progress::spinning("searching", || planner.largest_size_in_multiples(&run, &args.hold, args.multiple_of))?;
     let text = match args.format {
         Format::Text => report::search::size(&found),
+        Format::Json if args.rendered => check::json_with_renderings(&found, &report::search::size(&found), None),
         Format::Json => report::json(&found),
     };
     Ok(Answer { text, status: if found.size.is_some() { Status::Clear } else { Status::Finding } })

@@ -31,6 +31,7 @@ pub(crate) struct Budget {
 #[derive(Clone, Copy, Debug, Serialize)]
 pub(crate) struct Limit {
     pub total: Bytes,
+    /// The driver's share and the CUDA context.
     pub context: Bytes,
 
     /// What the framework leaves alone.
@@ -56,7 +57,7 @@ impl Budget {
         };
         let mut budget = Self { card, architecture, context, capacity: run.memory.map(|bytes| bytes.0), limit: None };
         if let (None, Some(card)) = (run.memory, &budget.card) {
-            let (alone, other_processes) = (card.capacity(framework), run.other_processes.unwrap_or_default());
+            let other_processes = run.other_processes.unwrap_or_default();
             if other_processes.0 > card.total {
                 return Err(Error::option(format!(
                     "--other-processes {other_processes} is more than the {} that the {} has",
@@ -64,11 +65,12 @@ impl Budget {
                     card.name
                 )));
             }
-            let Breakdown { total, system, reserve, .. } = card.breakdown(framework);
+            let Breakdown { total, driver, system, context, libraries, reserve, usable } = card.breakdown(framework);
             // On a Jetson the system's share is a guess, and `oom` is sure only if the run overflows without it.
 
-            budget.capacity = Some((alone + system.0).saturating_sub(other_processes.0));
-            budget.limit = Some(Limit { total, context: Bytes(context), reserve, other_processes });
+            budget.capacity = Some((usable.0 + system.0).saturating_sub(other_processes.0));
+            let context = Bytes(driver.0 + context.0 + libraries.0);
+            budget.limit = Some(Limit { total, context, reserve, other_processes });
         }
         Ok(budget)
     }

@@ -2,11 +2,11 @@
 
 use std::cmp::Reverse;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use serde::Serialize;
 
 use super::budget::Budget;
-use super::holdings::{Part, layer_name};
+use super::holdings::{Part, change, layer_name};
 use super::outcome::{Outcome, Verdict, less_margin};
 use crate::graph::{Bytes, element_count, spell};
 use crate::model::Gap;
@@ -97,7 +97,7 @@ impl<'a> Evidence<'a> {
     fn tensors_past_the_card(&self) -> Vec<Finding> {
         let buffers = self.outcome.step.trace.buffers.iter();
         let too_large = buffers.filter(|buffer| buffer.kind != Kind::Workspace && self.exceeds_card(buffer));
-        self.largest("tensor-exceeds-card", too_large, |_| ", which alone is more than the limit".to_owned())
+        self.about_largest("tensor-exceeds-card", too_large, |_| ", which alone is more than the limit".to_owned())
     }
 
     fn fragmentation(&self) -> Option<Finding> {
@@ -122,30 +122,20 @@ impl<'a> Evidence<'a> {
     }
 
     fn large_weights(&self) -> Vec<Finding> {
-        // Gradients are short-lived, so a layer's cost is taken over the run and not at the peak.
-        let trace = &self.outcome.step.trace;
-        let threshold = self.share_of_limit(FIXED_SHARE);
-        let mut layers: FxHashMap<LayerId, (u64, &Buffer)> = FxHashMap::default();
-        for buffer in self.alive_buffers().filter(|buffer| buffer.kind == Kind::Weight) {
-            if let Some(layer) = buffer.layer {
-                let (_, largest) = layers.entry(layer).or_insert((0, buffer));
-                *largest = if buffer.bytes > largest.bytes { buffer } else { largest };
-            }
-        }
-        let mut seen = FxHashSet::default();
-        for buffer in trace.buffers.iter().filter(|buffer| Part::of(buffer.kind).is_fixed()) {
-            if let Some((sum, weight)) = buffer.layer.and_then(|layer| layers.get_mut(&layer))
-                && buffer.shape == weight.shape
-                && buffer.bytes >= threshold / 16
-                && seen.insert((buffer.layer, buffer.kind, buffer.role))
+        // Gradients are short-lived, so a layer's cost is the most that it holds at any moment of the run.
+        let (trace, layers) = (&self.outcome.step.trace, self.outcome.step.network.layers.len());
+        let (mut live, mut most) = (vec![0; layers], vec![0; layers]);
+        for (buffer, allocated) in trace.events.iter().map(|&event| change(trace, event)) {
+            if let Some(layer) = buffer.layer.filter(|_| Part::of(buffer.kind).is_fixed()).map(|layer| layer.0 as usize)
             {
-                *sum += buffer.bytes;
+                live[layer] = if allocated { live[layer] + buffer.bytes } else { live[layer] - buffer.bytes };
+                most[layer] = live[layer].max(most[layer]);
             }
         }
-        let mut large: Vec<_> = layers.into_iter().filter(|(_, (sum, _))| *sum >= threshold.max(1)).collect();
-        large.sort_by_key(|&(layer, (sum, _))| (Reverse(sum), layer));
-        large.truncate(MOST_PER_RULE);
-        large.into_iter().map(|(layer, (sum, weight))| self.heavy_layer(layer, weight, sum)).collect()
+        let threshold = self.share_of_limit(FIXED_SHARE);
+        let cost = |weight: &Buffer| weight.layer.map_or(0, |layer| most[layer.0 as usize]);
+        let heavy = self.alive_buffers().filter(|buffer| buffer.kind == Kind::Weight && cost(buffer) > threshold);
+        largest(heavy).filter_map(|weight| Some(self.heavy_layer(weight.layer?, weight, cost(weight)))).collect()
     }
 
     fn heavy_layer(&self, layer: LayerId, weight: &Buffer, sum: u64) -> Finding {
@@ -175,7 +165,7 @@ impl<'a> Evidence<'a> {
                 && buffer.shape.len() > 1
                 && element_count(&buffer.shape).is_none_or(|count| count > MOST_ELEMENTS)
         });
-        self.largest("too-many-elements", buffers, |_| {
+        self.about_largest("too-many-elements", buffers, |_| {
             ", and has 2^31 elements or more, which some CUDA kernels refuse".to_owned()
         })
     }
@@ -189,7 +179,7 @@ impl<'a> Evidence<'a> {
         let large = self.alive_buffers().filter(|buffer| {
             Part::of(buffer.kind) == Part::Activations && buffer.bytes >= threshold && !self.exceeds_card(buffer)
         });
-        self.largest("large-activation", large, |buffer| {
+        self.about_largest("large-activation", large, |buffer| {
             format!(", {:.0}% of the live tensors", buffer.bytes as f64 / peak * 100.0)
         })
     }
@@ -211,23 +201,22 @@ impl<'a> Evidence<'a> {
         Some(Finding { layer, ..Finding::general("workspace-refused", Some(Bytes(largest.bytes)), message) })
     }
 
-    /// One finding for each of the layers that own the largest of `buffers`.
-    fn largest(
+    fn about_largest(
         &self,
         rule: &'static str,
         buffers: impl Iterator<Item = &'a Buffer>,
         ending: impl Fn(&Buffer) -> String,
     ) -> Vec<Finding> {
-        let mut buffers: Vec<_> = buffers.collect();
-        buffers.sort_by_key(|buffer| (Reverse(buffer.bytes), buffer.kind));
-        let mut seen = FxHashSet::default();
-        let distinct = buffers.into_iter().filter(|buffer| seen.insert(buffer.layer));
-        distinct.take(MOST_PER_RULE).map(|buffer| self.about(rule, buffer, &ending(buffer))).collect()
+        largest(buffers).map(|buffer| self.about(rule, buffer, &ending(buffer))).collect()
     }
 
     fn about(&self, rule: &'static str, buffer: &Buffer, ending: &str) -> Finding {
         let layer = layer_name(&self.outcome.step, buffer.layer);
-        let owner = layer.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
+        let owner = match &layer {
+            Some(name) => format!("{name}: "),
+            None if Part::of(buffer.kind) == Part::Activations => "the loss: ".to_owned(),
+            None => String::new(),
+        };
         let message = format!("{owner}{} {} takes {}{ending}", buffer.role, spell(&buffer.shape), Bytes(buffer.bytes));
         Finding { rule, layer, shape: Some(buffer.shape.to_vec()), bytes: Some(Bytes(buffer.bytes)), message }
     }
@@ -245,4 +234,12 @@ impl<'a> Evidence<'a> {
     fn share_of_limit(&self, share: f64) -> u64 {
         (self.budget.capacity.unwrap_or(self.outcome.peak.device.0) as f64 * share) as u64
     }
+}
+
+/// The largest few of `buffers`, no two of one layer.
+fn largest<'a>(buffers: impl Iterator<Item = &'a Buffer>) -> impl Iterator<Item = &'a Buffer> {
+    let mut buffers: Vec<_> = buffers.collect();
+    buffers.sort_by_key(|buffer| (Reverse(buffer.bytes), buffer.kind));
+    let mut seen = FxHashSet::default();
+    buffers.into_iter().filter(move |buffer| seen.insert(buffer.layer)).take(MOST_PER_RULE)
 }

@@ -1,5 +1,7 @@
 //! What is on the card at one moment of a step, and whose it is.
 
+use std::ops::Range;
+
 use serde::Serialize;
 
 use super::outcome::Outcome;
@@ -7,7 +9,7 @@ use crate::allocator::Failure;
 use crate::graph::Bytes;
 use crate::model::Step;
 use crate::recover::LayerId;
-use crate::step::{BufferId, Event, Kind, Phase};
+use crate::step::{Activity, Buffer, BufferId, Event, Kind, Phase, Trace};
 
 /// A place in the run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -73,16 +75,37 @@ impl Serialize for Breakdown {
     }
 }
 
-pub(super) fn phase_name(phase: Phase) -> &'static str {
-    match phase {
+pub(super) fn phase_of(activity: Activity) -> &'static str {
+    match activity.phase {
         Phase::Setup => "setup",
         Phase::Data => "data",
+        Phase::Forward if is_compiled(activity) => "compiled",
         Phase::Forward => "forward",
         Phase::Loss => "loss",
         Phase::Backward => "backward",
         Phase::Optimizer => "optimizer",
         Phase::Validation => "validation",
     }
+}
+
+/// Whether XLA runs the whole step as one operation. The trace then shows what its one block holds
+/// when it is fullest, and says nothing of the order.
+pub(super) fn is_compiled(activity: Activity) -> bool {
+    activity.operation == "XlaLaunch"
+}
+
+/// An event's buffer, and whether it is allocated or else freed.
+pub(super) fn change(trace: &Trace, event: Event) -> (&Buffer, bool) {
+    match event {
+        Event::Allocate(id) => (trace.buffer(id), true),
+        Event::Free(id) => (trace.buffer(id), false),
+    }
+}
+
+/// Each activity of a trace, with its events.
+pub(super) fn spans(trace: &Trace) -> impl Iterator<Item = (Activity, Range<usize>)> {
+    let ends = trace.spans.iter().skip(1).map(|span| span.first_event).chain([trace.events.len()]);
+    trace.spans.iter().zip(ends).map(|(span, end)| (span.activity, span.first_event..end))
 }
 
 pub(super) fn layer_name(step: &Step, layer: Option<LayerId>) -> Option<String> {
@@ -122,8 +145,8 @@ impl Outcome {
         let activity = self.step.trace.activity_at(event);
         Moment {
             step: activity.step,
-            phase: phase_name(activity.phase),
-            layer: layer_name(&self.step, activity.layer),
+            phase: phase_of(activity),
+            layer: layer_name(&self.step, activity.layer.filter(|_| !is_compiled(activity))),
             operation: Some(activity.operation).filter(|operation| !operation.is_empty()),
         }
     }

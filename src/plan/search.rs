@@ -6,11 +6,11 @@
 
 use std::collections::BTreeMap;
 
-use super::holdings::Part;
+use super::holdings::{Part, change};
 use super::outcome::{Planner, less_margin, margin};
 use crate::error::{Error, ErrorKind, Result};
 use crate::run::Run;
-use crate::step::{Event, Kind, Trace};
+use crate::step::{Kind, Trace};
 
 /// The walk down starts in strides of this share of the ceiling, or of 1 if that is more.
 const STRIDES_PER_CEILING: u64 = 128;
@@ -159,14 +159,10 @@ impl<F: Family> Search<'_, F> {
 fn room(trace: &Trace, usable: u64) -> (f64, f64) {
     let (mut fixed, mut growing) = (0u64, 0u64);
     let (mut most, mut headroom) = (0, f64::INFINITY);
-    for &event in &trace.events {
-        let (Event::Allocate(id) | Event::Free(id)) = event;
-        let buffer = trace.buffer(id);
-        if buffer.kind == Kind::Workspace {
-            continue;
-        }
+    let changes = trace.events.iter().map(|&event| change(trace, event));
+    for (buffer, allocated) in changes.filter(|(buffer, _)| buffer.kind != Kind::Workspace) {
         let live = if Part::of(buffer.kind).is_fixed() { &mut fixed } else { &mut growing };
-        if let Event::Free(_) = event {
+        if !allocated {
             *live -= buffer.bytes;
             continue;
         }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::check::{FailedAllocation, Scenario};
-use super::holdings::{Moment, Part, layer_name, phase_name};
+use super::holdings::{Moment, Part, is_compiled, layer_name, phase_of};
 use super::outcome::{Outcome, Planner, Verdict};
 use crate::error::{Error, Result};
 use crate::graph::Bytes;
@@ -212,9 +212,10 @@ fn why_held(step: &Step, buffer: &Buffer, release: Option<Activity>) -> String {
         (Kind::Temporary | Kind::Workspace, _) => "used by the running kernel".to_owned(),
         (Kind::Input, _) => "held by the loop".to_owned(),
         (_, None) => "held until the next step replaces it".to_owned(),
+        (_, Some(activity)) if is_compiled(activity) => "part of XLA's block".to_owned(),
         (_, Some(activity)) => match layer_name(step, activity.layer) {
-            Some(layer) => format!("needed until {layer} ({})", phase_name(activity.phase)),
-            None => format!("held until the {} phase of step {}", phase_name(activity.phase), activity.step),
+            Some(layer) => format!("needed until {layer} ({})", phase_of(activity)),
+            None => format!("held until the {} phase of step {}", phase_of(activity), activity.step),
         },
     }
 }

@@ -1,13 +1,15 @@
 //! Memory over the step that holds the peak.
 
-use std::ops::Range;
-
-use super::holdings::{Part, phase_name};
+use super::holdings::{Part, is_compiled, phase_of, spans};
 use super::outcome::Outcome;
 use crate::recover::LayerId;
-use crate::step::{Activity, Event, Trace};
+use crate::step::Event;
 
-/// One point for each operation of the step.
+/// An operation is left out if it moves less than the mean one does, divided by this. Scalar bookkeeping
+/// would otherwise take most of a chart's width.
+const NEGLIGIBLE: u64 = 100;
+
+/// One point for each operation of the step that moves a notable amount of memory.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Timeline {
     pub points: Vec<Point>,
@@ -21,8 +23,13 @@ pub(crate) struct Point {
     /// In the order of [`Part::ALL`].
     pub parts: [u64; Part::ALL.len()],
     pub phase: &'static str,
+    /// The phase of the step as a whole: TensorFlow updates weights while the backward pass goes on.
+    pub stage: &'static str,
     pub layer: Option<LayerId>,
     pub operation: &'static str,
+    /// The bytes that the operation allocates and frees.
+    moved: u64,
+    holds_peak: bool,
 }
 
 impl Point {
@@ -33,38 +40,47 @@ impl Point {
 
 impl Outcome {
     pub(crate) fn timeline(&self) -> Timeline {
-        let trace = &self.step.trace;
-        let shown = trace.activity_at(self.replay.peak_event).step;
-        let mut refused = vec![false; trace.buffers.len()];
-        self.replay.refused.iter().for_each(|id| refused[id.0 as usize] = true);
-        let mut timeline = Timeline::default();
-        let mut live = [0; Part::ALL.len()];
-        for (activity, events) in spans(trace) {
-            let mut highest: Option<[u64; Part::ALL.len()]> = None;
-            for &event in &trace.events[events.clone()] {
-                let (Event::Allocate(id) | Event::Free(id)) = event;
-                let buffer = trace.buffer(id);
-                let bytes = if refused[id.0 as usize] { 0 } else { buffer.bytes };
-                let part = &mut live[Part::of(buffer.kind) as usize];
-                *part = if event == Event::Allocate(id) { *part + bytes } else { *part - bytes };
-                if highest.is_none_or(|parts| parts.iter().sum::<u64>() < live.iter().sum()) {
-                    highest = Some(live);
-                }
-            }
-            if let Some(parts) = highest.filter(|_| activity.step == shown) {
-                if events.contains(&self.replay.peak_event) {
-                    timeline.peak = timeline.points.len();
-                }
-                let (phase, layer, operation) = (phase_name(activity.phase), activity.layer, activity.operation);
-                timeline.points.push(Point { parts, phase, layer, operation });
+        let mut points = self.points();
+        let mean = points.iter().map(|point| point.moved / points.len() as u64).sum::<u64>();
+        points.retain(|point| point.holds_peak || point.phase != "compiled" && point.moved > mean / NEGLIGIBLE);
+        for index in (1..points.len()).rev() {
+            let next = points[index].stage;
+            if points[index - 1].phase == "optimizer" && matches!(next, "forward" | "loss" | "backward") {
+                points[index - 1].stage = next;
             }
         }
-        timeline
+        Timeline { peak: points.iter().position(|point| point.holds_peak).unwrap_or(0), points }
     }
-}
 
-/// Each activity of a trace, with its events.
-pub(super) fn spans(trace: &Trace) -> impl Iterator<Item = (Activity, Range<usize>)> {
-    let ends = trace.spans.iter().skip(1).map(|span| span.first_event).chain([trace.events.len()]);
-    trace.spans.iter().zip(ends).map(|(span, end)| (span.activity, span.first_event..end))
+    fn points(&self) -> Vec<Point> {
+        let trace = &self.step.trace;
+        let shown = trace.activity_at(self.replay.peak_event).step;
+        let mut sizes: Vec<_> = trace.buffers.iter().map(|buffer| buffer.bytes).collect();
+        self.replay.refused.iter().for_each(|id| sizes[id.0 as usize] = 0);
+        let (mut points, mut live) = (Vec::new(), [0; Part::ALL.len()]);
+        for (activity, events) in spans(trace) {
+            let mut point = Point {
+                parts: [0; Part::ALL.len()],
+                phase: phase_of(activity),
+                stage: phase_of(activity),
+                layer: activity.layer.filter(|_| !is_compiled(activity)),
+                operation: activity.operation,
+                moved: 0,
+                holds_peak: events.contains(&self.replay.peak_event),
+            };
+            for &event in &trace.events[events] {
+                let (Event::Allocate(id) | Event::Free(id)) = event;
+                let (bytes, part) = (sizes[id.0 as usize], &mut live[Part::of(trace.buffer(id).kind) as usize]);
+                *part = if event == Event::Allocate(id) { *part + bytes } else { *part - bytes };
+                point.moved += bytes;
+                if point.total() < live.iter().sum() {
+                    point.parts = live;
+                }
+            }
+            if activity.step == shown {
+                points.push(point);
+            }
+        }
+        points
+    }
 }

@@ -103,7 +103,7 @@ pub(super) fn framework_name(framework: Framework) -> &'static str {
 }
 
 /// `unet.onnx: PyTorch training, batch 2, 1024x1024, fp32, adam, bce loss`
-pub(super) fn run_line(scenario: &Scenario, with_batch: bool, with_size: bool) -> String {
+pub(crate) fn run_line(scenario: &Scenario, with_batch: bool, with_size: bool) -> String {
     let run = &scenario.run;
     let mode = if run.mode == Mode::Train { "training" } else { "inference" };
     let parts = [
@@ -153,6 +153,7 @@ pub(crate) fn moment(moment: &Moment) -> String {
         "setup" => "while the model is moved to the card".to_owned(),
         "data" => format!("while the batch of step {step} is uploaded"),
         "forward" | "backward" => format!("in the {} pass of step {step}", moment.phase),
+        "compiled" => format!("in step {step}, which XLA runs as one operation"),
         "validation" => "in the validation pass".to_owned(),
         phase => format!("in the {phase} of step {step}"),
     };

@@ -6,7 +6,7 @@ use super::text::{DIM, paint};
 use crate::graph::Bytes;
 use crate::plan::{Point, Timeline};
 
-const COLUMNS: usize = 72;
+const COLUMNS: usize = 68;
 const ROWS: u64 = 4;
 const EIGHTHS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
@@ -21,7 +21,8 @@ pub(super) fn lines(timeline: &Timeline, limit: Option<Bytes>) -> Vec<String> {
         points[start..((column + 1) * points.len() / COLUMNS).max(start + 1)].iter().max_by_key(|point| point.total())
     };
     let peak = points.iter().map(Point::total).max().unwrap_or(0);
-    if peak == 0 {
+    // A compiled step is one operation, and has no shape to show.
+    if peak == 0 || points[timeline.peak].phase == "compiled" {
         return Vec::new();
     }
     let columns: Vec<_> = (0..COLUMNS).filter_map(highest).collect();
@@ -35,6 +36,7 @@ pub(super) fn lines(timeline: &Timeline, limit: Option<Bytes>) -> Vec<String> {
             let over = limit.is_some_and(|limit| point.total() > limit && row >= row_of(limit));
             match EIGHTHS[eighths(point.total()).saturating_sub(row * 8).min(8) as usize] {
                 ' ' if on_limit => (DIM, '╌'),
+                ' ' => (Style::new(), ' '),
                 block => (if over { AnsiColor::Red } else { AnsiColor::Cyan }.on_default(), block),
             }
         });
@@ -42,11 +44,8 @@ pub(super) fn lines(timeline: &Timeline, limit: Option<Bytes>) -> Vec<String> {
             (row_of(peak) == row).then(|| format!("{} live", Bytes(peak))),
             limit.filter(|_| on_limit).map(|limit| format!("{} limit", Bytes(limit))),
         ];
-        format!(
-            "{}  {}",
-            coloured(&cells.collect::<Vec<_>>()),
-            labels.into_iter().flatten().collect::<Vec<_>>().join(", ")
-        )
+        let labels = labels.into_iter().flatten().collect::<Vec<_>>().join(", ");
+        format!("{}  {labels}", coloured(&cells.collect::<Vec<_>>()))
     };
     (0..ROWS).rev().map(draw).chain([paint(DIM, phases(&columns))]).collect()
 }
@@ -59,8 +58,8 @@ fn coloured(cells: &[(Style, char)]) -> String {
 /// Each phase's name under its columns, where there is room for it.
 fn phases(columns: &[&Point]) -> String {
     let label = |run: &[&Point]| {
-        let (name, width) = (run[0].phase, run.len() - 1);
+        let (name, width) = (run[0].stage, run.len() - 1);
         format!("|{:width$}", if name.len() <= width { name } else { "" })
     };
-    columns.chunk_by(|a, b| a.phase == b.phase).map(label).collect::<String>().trim_end().to_owned()
+    columns.chunk_by(|a, b| a.stage == b.stage).map(label).collect::<String>().trim_end().to_owned()
 }

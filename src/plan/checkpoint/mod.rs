@@ -8,6 +8,7 @@ mod units;
 use profile::{Priced, Profile};
 use units::Tree;
 
+use super::holdings::is_compiled;
 use super::outcome::{Planner, less_margin, margin};
 use crate::error::Result;
 use crate::run::Run;
@@ -30,8 +31,14 @@ impl Planner<'_> {
     /// Whole modules can be wrapped from outside, so runs of siblings are used only if those are not enough.
     pub(super) fn checkpoint_plan(&self, run: &Run) -> Result<Option<Plan>> {
         let plain = Run { checkpoint: Vec::new(), ..run.clone() };
-        let step = self.step(&plain)?;
-        let usable = less_margin(self.budget.capacity.unwrap_or(u64::MAX), margin(run, &step)) as f64;
+        let mut step = self.step(&plain)?;
+        let mut usable = less_margin(self.budget.capacity.unwrap_or(u64::MAX), margin(run, &step)) as f64;
+        if step.trace.spans.iter().any(|span| is_compiled(span.activity)) {
+            // A compiled step does not show when its layers run. The uncompiled one stands in, to scale.
+            let compiled = Profile::of(&step).highest().max(1) as f64;
+            step = self.step(&Run { no_xla: true, ..plain.clone() })?;
+            usable *= Profile::of(&step).highest() as f64 / compiled;
+        }
         let profile = Profile::of(&step);
         let crossing = profile.crossing();
         let tree = Tree::of(&step.network, &crossing);

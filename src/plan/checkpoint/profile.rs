@@ -8,9 +8,9 @@ use std::collections::BinaryHeap;
 use super::units::Unit;
 use crate::graph::element_count;
 use crate::model::Step;
-use crate::plan::timeline::spans;
+use crate::plan::holdings::{change, spans};
 use crate::recover::{Layer, Op, TensorId};
-use crate::step::{Buffer, Event, Kind, Phase};
+use crate::step::{Buffer, Kind, Phase};
 
 /// An element-wise kernel is bound by memory traffic: a GPU does about this many multiply-adds in the
 /// time that it reads and writes one float (RTX 3090: 17.8e12 a second, against 936e9 bytes).
@@ -39,29 +39,28 @@ impl<'a> Profile<'a> {
         let (trace, layers) = (&step.trace, &step.network.layers);
         let mut highs = vec![0; layers.len() + 1];
         let mut saved = vec![Vec::new(); layers.len()];
-        let (mut live, mut passes) = (0, 0);
-        let mut previous = Phase::Setup;
+        let (mut live, mut first_pass, mut seen_backward) = (0, true, false);
         for (activity, events) in spans(trace) {
-            passes += u32::from(activity.phase == Phase::Forward && previous != Phase::Forward);
-            previous = activity.phase;
+            // TensorFlow interleaves its phases, so a pass ends only with its step or with the next batch.
+            first_pass &= activity.step <= 1 && !(activity.phase == Phase::Data && seen_backward);
+            seen_backward |= activity.phase == Phase::Backward;
             let place = match activity.phase {
                 Phase::Forward | Phase::Backward => Some(activity.layer.map_or(layers.len(), |layer| layer.0 as usize)),
                 Phase::Loss => Some(layers.len()),
                 _ => None,
             };
             for &event in &trace.events[events] {
-                let (Event::Allocate(id) | Event::Free(id)) = event;
-                let buffer = trace.buffer(id);
+                let (buffer, allocated) = change(trace, event);
                 if buffer.kind == Kind::Workspace {
                     continue;
-                } else if event == Event::Free(id) {
+                } else if !allocated {
                     live -= buffer.bytes;
                     continue;
                 }
                 live += buffer.bytes;
                 let Some(place) = place else { continue };
                 highs[place] = highs[place].max(live);
-                if passes == 1 && activity.phase == Phase::Forward && buffer.kind == Kind::Activation {
+                if first_pass && activity.phase == Phase::Forward && buffer.kind == Kind::Activation {
                     saved.get_mut(place).into_iter().for_each(|saved| saved.extend(buffer.saved_by.map(|_| buffer)));
                 }
             }

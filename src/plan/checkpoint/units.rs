@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::recover::{Network, Op};
+use crate::recover::{Layer, Network, Op};
 
 /// Blocks nested deeper than this are too small to be worth a checkpoint each.
 const DEEPEST: usize = 6;
@@ -163,7 +163,12 @@ impl<'a> Tree<'a> {
     /// The checkpoint over a run of siblings, less those at its ends that cannot be its ends.
     fn unit(&self, run: &[usize]) -> Option<Unit<'a>> {
         let mut named = run.iter().map(|&piece| &self.pieces[piece]).filter(|piece| piece.nameable);
-        let first = named.find(|piece| !self.may_overwrite_input(piece.layers.start))?;
+        // A view at the start saves nothing, and its name is often the exporter's own.
+        let is_view = |layer: &Layer| matches!(layer.op, Op::Reshape | Op::Transpose { .. });
+        let first = named.find(|piece| {
+            !self.may_overwrite_input(piece.layers.start)
+                && !self.network.layers[piece.layers.clone()].iter().all(is_view)
+        })?;
         let last = named.next_back().unwrap_or(first);
         let layers = first.layers.start..last.layers.end;
         (layers.len() > 1).then_some(Unit { first: first.name, last: last.name, layers })

@@ -226,7 +226,7 @@ impl Puller<'_> {
                 "(loss / {steps}).backward()  # at batch_size={batch}; step() and zero_grad() every {steps} batches"
             ),
             format!(
-                "optimizer = type(optimizer)(lr, gradient_accumulation_steps={steps})  # and fit(batch_size={batch})"
+                "model.compile(Optimizer(lr, gradient_accumulation_steps={steps}))  # Keras 3; fit(batch_size={batch})"
             ),
         );
         let run = Run { accumulate: Some(steps), ..batches.run(batch) };

@@ -93,6 +93,7 @@ fn data(report: &Report, timeline: &Timeline, inventory: &Inventory, network: &N
     let points = timeline.points.iter().map(|point| {
         json!([
             point.parts,
+            point.stage,
             point.phase,
             point.layer.map(|layer| terminal(&network.layer(layer).name)),
             point.operation

@@ -20,7 +20,7 @@ function add(parent, tag, attributes = {}, text = "") {
 }
 
 const chart = byId("chart");
-const points = data.points.map(([parts, phase, layer, operation]) => ({ parts, phase, layer, operation, total: sum(parts) }));
+const points = data.points.map(([parts, stage, phase, layer, operation]) => ({ parts, stage, phase, layer, operation, total: sum(parts) }));
 const [LEFT, RIGHT, TOP, BOTTOM] = [68, 8, 24, 24];
 // A limit more than this many times the peak would flatten the chart.
 const FARTHEST_LIMIT = 3;
@@ -78,10 +78,10 @@ function drawChart() {
 
 function drawPhases(x, baseline) {
   for (let start = 0, end = 1; start < columns.length; start = end++) {
-    const { phase } = columns[start];
-    while (columns[end]?.phase === phase) end++;
+    const { stage } = columns[start];
+    while (columns[end]?.stage === stage) end++;
     add(chart, "line", { class: "grid", x1: x(start), x2: x(start), y1: baseline, y2: baseline + 18 });
-    if (x(end) - x(start) > 8 * phase.length) add(chart, "text", { x: x(start) + 4, y: baseline + 16 }, phase);
+    if (x(end) - x(start) > 8 * stage.length) add(chart, "text", { x: x(start) + 4, y: baseline + 16 }, stage);
   }
 }
 
