@@ -23,7 +23,7 @@ pub(super) fn pool_of(size: u64) -> usize {
 }
 
 /// What is asked of the driver when no cached block fits.
-pub(super) fn segment_size(bytes: u64) -> u64 {
+pub(crate) fn segment_size(bytes: u64) -> u64 {
     let size = bytes.next_multiple_of(MIN_BLOCK);
     if size < OWN_SEGMENT { POOL_UNIT[pool_of(size)] } else { size.next_multiple_of(ROUND_LARGE) }
 }

@@ -12,6 +12,7 @@ use crate::step::{BufferId, Event, Kind, Trace};
 use bfc::Bfc;
 use blocks::{BlockId, Blocks};
 use caching::Caching;
+pub(crate) use caching::segment_size;
 use expandable::Expandable;
 
 /// More than any trace allocates, with room for its rounding.

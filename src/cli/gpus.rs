@@ -1,14 +1,13 @@
 //! `vramplan gpus`.
 
 use clap::ValueEnum;
-use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 
 use super::{Answer, Status};
 use crate::cards::{self, Breakdown, Card};
 use crate::error::Result;
 use crate::graph::{Bytes, MIB};
-use crate::report::{self, escape};
+use crate::report::{self, escape, table};
 use crate::run::Framework;
 
 /// List the known cards, and how much of each PyTorch and TensorFlow can use
@@ -58,15 +57,12 @@ fn capability(card: &Card) -> String {
     format!("{}.{}", card.architecture.0 / 10, card.architecture.0 % 10)
 }
 
-/// The first `text_columns` are set left, and the figures right.
-fn table(rows: impl IntoIterator<Item = Vec<String>>, text_columns: usize) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).add_rows(rows);
-    for (index, column) in table.column_iter_mut().enumerate() {
-        column.set_padding((0, 2));
-        column.set_cell_alignment(if index < text_columns { CellAlignment::Left } else { CellAlignment::Right });
-    }
-    table.trim_fmt() + "\n"
+fn table(rows: impl Iterator<Item = Vec<String>>, align: &str) -> String {
+    table::lines(&rows.collect::<Vec<_>>(), align).join(
+        "
+",
+    ) + "
+"
 }
 
 const SHARED: &str = "A Jetson shares the system's RAM, so its figures are guesses: give what is free as --memory.\n";
@@ -81,7 +77,7 @@ fn list(cards: &[Card]) -> String {
     format!(
         "{}\nThe last two columns are what each framework's allocator can use on Linux, with the card to itself.\n\
          {SHARED}`vramplan gpus NAME...` shows where the rest goes.\n",
-        table([header].into_iter().chain(rows), 2)
+        table([header].into_iter().chain(rows), "<<>")
     )
 }
 
@@ -108,7 +104,7 @@ fn compare(cards: &[Card]) -> String {
         Some(part("  - reserve", tensorflow, |parts| parts.reserve)),
         Some(part("  = usable", tensorflow, |parts| parts.usable)),
     ];
-    let mut text = table(rows.into_iter().flatten(), 1);
+    let mut text = table(rows.into_iter().flatten(), "<>");
     text += "\nTensorFlow's reserve grows with compute capability: 500 MiB up to 6.x, 1050 on 7.x, 1536 on 8.x, then 1800.\n";
     text += if any_shared { SHARED } else { "" };
     for card in cards {

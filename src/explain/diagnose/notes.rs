@@ -1,0 +1,61 @@
+//! What else a reader of the log should know: its traps, and the warnings that can be ignored.
+
+use std::collections::BTreeMap;
+
+use crate::explain::log::{Failure, Log, Notice, Source, Tally};
+use crate::graph::{Bytes, MIB};
+
+pub(crate) fn notes(log: &Log, failure: &Failure) -> Vec<String> {
+    let spills = failure.source == Source::Pytorch && failure.limit.is_some() && failure.in_use > failure.limit;
+    let validation = match failure.source {
+        Source::Pytorch => "Check that it runs under torch.no_grad(), and at what batch and size.",
+        _ => "Its own batch and size count here, not those of training.",
+    };
+    let notes = [
+        (failure.scene.in_validation).then(|| format!("The failure is in validation. {validation}")),
+        failure.requested.filter(|_| failure.is_segment).and_then(segment),
+        spills.then(|| {
+            "More is allocated than the card has: the Windows driver had spilt into the system's RAM.".to_owned()
+        }),
+        (log.failure_count > 1).then(|| {
+            format!(
+                "This is failure {} of {} in the log; --failure chooses another.",
+                failure.number, log.failure_count
+            )
+        }),
+    ];
+    notes.into_iter().flatten().chain(notices(&failure.notices)).collect()
+}
+
+/// For larger requests the two differ by under 2 MiB, which is no news.
+fn segment(bytes: u64) -> Option<String> {
+    let tensor = match bytes / MIB {
+        2 => "1 MiB or less",
+        20 => "1 to 10 MiB, or 18 to 20",
+        _ => return None,
+    };
+    Some(format!("{} is the segment that PyTorch asked for. The tensor itself was {tensor}.", Bytes(bytes)))
+}
+
+pub(crate) fn notices(notices: &BTreeMap<Notice, Tally>) -> Vec<String> {
+    let sentence = |(notice, tally): (&Notice, &Tally)| {
+        let (what, meaning) = match notice {
+            Notice::RefusedScratch => ("scratch space was refused", "the kernel takes a slower way"),
+            Notice::DriverRefusal => {
+                ("the driver refused a region", "TensorFlow asks for less, but the card may be shared")
+            }
+            Notice::GarbageCollection => ("idle regions were released", "memory was short, and was found"),
+            Notice::HostAllocation => ("an allocation exceeded 10% of the system's RAM", "it succeeded"),
+            Notice::Rematerialization => {
+                ("XLA could not shrink the step as far as it aimed to", "it tries to run it anyway")
+            }
+            Notice::Retried => ("an allocation was refused at first", "PyTorch releases its cache and tries again"),
+            Notice::ModelCopy => return None,
+        };
+        let times = if tally.count > 1 { format!(" {} times", tally.count) } else { String::new() };
+        let bound = if tally.count > 1 { "up to " } else { "" };
+        let size = tally.largest.map(|bytes| format!(" ({bound}{})", Bytes(bytes))).unwrap_or_default();
+        Some(format!("Not a failure: {what}{times}{size}; {meaning}."))
+    };
+    notices.iter().filter_map(sentence).collect()
+}

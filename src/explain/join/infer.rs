@@ -1,0 +1,150 @@
+//! Works out the batch and the size of the run that failed.
+
+use std::cmp::Reverse;
+
+use rayon::prelude::*;
+
+use super::locate;
+use crate::error::{Error, Result};
+use crate::explain::log::Failure;
+use crate::graph::spell;
+use crate::plan::{Outcome, Planner};
+use crate::recover::{Origin, Tensor};
+use crate::run::{Run, Size};
+use crate::shape::Shapes;
+
+/// Sizes at which to see how the tensors follow the input. Most networks take one of them and its double.
+const PROBES: [u64; 6] = [256, 224, 384, 96, 572, 1024];
+/// How many sizes on either side of an estimate are tried.
+const FARTHEST: u64 = 32;
+const MOST_CANDIDATES: usize = 12;
+/// A batch is only inferred from the use if the prediction is within this fraction of it.
+const CLOSE: u64 = 30;
+
+pub(super) fn batch_and_size(
+    planner: &Planner,
+    run: Run,
+    failure: &Failure,
+    inferred: &mut Vec<String>,
+) -> Result<Run> {
+    if run.batch.is_some() && run.size.is_some() || !run.input.is_empty() {
+        return Ok(run);
+    }
+    let fitting = failure.shape.as_deref().map(|shape| from_shape(planner, &run, failure, shape)).unwrap_or_default();
+    if let [(best, _), others @ ..] = &nearest(planner, fitting, failure)[..] {
+        let size = best.size.as_ref().map(|size| format!(" at {size}")).unwrap_or_default();
+        let (shape, batch) = (spell(failure.shape.as_deref().unwrap_or_default()), best.batch.unwrap_or(1));
+        let others = alternatives(others.iter().filter_map(|(run, _)| Some(run.size.as_ref()?.to_string())), "--size");
+        inferred.push(format!("The shape {shape} means batch {batch}{size}{others}."));
+        return Ok(best.clone());
+    }
+    if run.size.is_none() && planner.model.shaper().file_size(&run).contains(&None) {
+        return Err(Error::option("the log does not show the size of the input, and the model takes any")
+            .with_hint("give --size, and --batch if you know it"));
+    }
+    if run.batch.is_some() {
+        return Ok(run);
+    }
+    let batches = usual_batches().map(|batch| Run { batch: Some(batch), ..run.clone() }).collect();
+    let mut close = failure.in_use.map(|_| nearest(planner, batches, failure)).unwrap_or_default();
+    close.retain(|(_, distance)| Some(distance.saturating_mul(CLOSE)) <= failure.in_use);
+    // Several batches can match by chance. People choose powers of two.
+    close.sort_by_key(|(run, _)| !run.batch.is_some_and(u64::is_power_of_two));
+    let [(best, _), others @ ..] = &close[..] else {
+        return Err(Error::option("the log does not show the batch, and no usual one matches its figures")
+            .with_hint("give --batch, and the size, precision and optimizer of the run"));
+    };
+    let others = alternatives(others.iter().filter_map(|(run, _)| Some(run.batch?.to_string())), "--batch");
+    inferred.push(format!("The request and the use match batch {}{others}.", best.batch.unwrap_or(1)));
+    Ok(best.clone())
+}
+
+fn alternatives(others: impl Iterator<Item = String>, flag: &str) -> String {
+    let others: Vec<_> = others.take(4).collect();
+    if others.is_empty() {
+        String::new()
+    } else {
+        format!(", but {} would too: {flag} settles it", others.join(" or "))
+    }
+}
+
+fn usual_batches() -> impl Iterator<Item = u64> {
+    (1..=4096u64).filter(|&batch| batch >> batch.trailing_zeros() <= 5 || [50, 100, 200, 500, 1000].contains(&batch))
+}
+
+/// The runs that can be traced, each with how far its use at the failure is from the log's, nearest first.
+fn nearest(planner: &Planner, runs: Vec<Run>, failure: &Failure) -> Vec<(Run, u64)> {
+    let distance = |outcome: Outcome| {
+        let gap = locate::place(&outcome, failure).zip(failure.in_use.or(failure.limit));
+        gap.map_or(u64::MAX, |(place, logged)| place.in_use.abs_diff(logged))
+    };
+    let rated = runs.into_par_iter().filter_map(|run| planner.outcome(&run).ok().map(|it| (run, distance(it))));
+    let mut rated: Vec<_> = rated.collect();
+    rated.sort_by_key(|(_, distance)| *distance);
+    rated
+}
+
+/// The channels and the spatial axes of a shape, read channels first and channels last.
+fn readings(shape: &[u64]) -> [(u64, &[u64]); 2] {
+    let last = shape.len() - 1;
+    [(shape[1], &shape[2..]), (shape[last], &shape[1..last])]
+}
+
+/// The runs in which the failing layer, or else any layer, has a tensor of the logged shape.
+fn from_shape(planner: &Planner, run: &Run, failure: &Failure, logged: &[u64]) -> Vec<Run> {
+    let Some(&batch) = logged.first().filter(|&&batch| logged.len() >= 3 && batch > 0) else { return Vec::new() };
+    let model = planner.model;
+    let at = |size: Option<Vec<u64>>| Run { batch: run.batch.or(Some(batch)), size: size.map(Size), ..run.clone() };
+    let given = at(run.size.clone().map(|size| size.0));
+    let mut probes = [given.clone()].into_iter().chain(PROBES.map(|length| at(Some(vec![length]))));
+    let Some(step) = probes.find_map(|probe| planner.outcome(&probe).ok()).map(|outcome| outcome.step) else {
+        return Vec::new();
+    };
+    let (network, layer) = (&step.network, locate::named_layer(&step.network, failure));
+    let layers = network.layers.iter().filter(|candidate| layer.is_none_or(|name| name == candidate.name));
+    let ids = layers.flat_map(|layer| layer.inputs.iter().chain(&layer.outputs));
+    let tensors = ids.map(|&id| network.tensor(id)).filter(|it| matches!(it.origin, Origin::Computed | Origin::Input));
+    let tensors: Vec<_> =
+        tensors.filter(|it| it.shape_in(&step.shapes).is_some_and(|it| it.len() == logged.len())).collect();
+    let matches = |tensor: &Tensor, shapes: &Shapes| {
+        tensor.shape_in(shapes).is_some_and(|shape| readings(shape).iter().any(|it| readings(logged).contains(it)))
+    };
+    let holds_at_given = model.shapes(&given).is_ok_and(|shapes| tensors.iter().any(|it| matches(it, &shapes)));
+    if holds_at_given || run.size.is_some() && layer.is_some() {
+        return vec![at(Some(step.shapes.size.clone()))];
+    }
+    let double = model.shapes(&at(Some(step.shapes.size.iter().map(|axis| axis.saturating_mul(2)).collect())));
+    let Some(double) = double.ok().filter(|_| run.size.is_none()) else { return Vec::new() };
+    let mut estimates: Vec<_> = tensors.iter().flat_map(|it| estimates(it, [&step.shapes, &double], logged)).collect();
+    estimates.sort_by(|a, b| a.0.cmp(&b.0));
+    estimates.dedup_by(|a, b| a.0 == b.0);
+    let confirm = |(estimate, tensor): &(Vec<u64>, &Tensor)| {
+        // Several sizes pool down to one shape. The roundest is the likeliest.
+        let mut sizes: Vec<_> = (0..=2 * FARTHEST).filter_map(|shift| shifted(estimate, shift)).collect();
+        sizes.sort_by_key(|size| Reverse(size.iter().map(|axis| axis.trailing_zeros()).min()));
+        let mut runs = sizes.into_iter().map(|size| at(Some(size)));
+        runs.find(|run| model.shapes(run).is_ok_and(|shapes| matches(tensor, &shapes)))
+    };
+    let mut runs: Vec<_> = estimates.iter().take(MOST_CANDIDATES).filter_map(confirm).collect();
+    runs.dedup();
+    runs
+}
+
+fn shifted(size: &[u64], shift: u64) -> Option<Vec<u64>> {
+    size.iter().map(|axis| axis.checked_add(shift)?.checked_sub(FARTHEST).filter(|&axis| axis > 0)).collect()
+}
+
+/// The sizes at which a tensor would have the logged shape, on a line through two probes.
+fn estimates<'a>(tensor: &'a Tensor, probes: [&Shapes; 2], logged: &[u64]) -> Vec<(Vec<u64>, &'a Tensor)> {
+    let [Some(small), Some(large)] = probes.map(|shapes| tensor.shape_in(shapes)) else { return Vec::new() };
+    let pairs = readings(small).into_iter().zip(readings(large)).filter(|_| small.len() == large.len());
+    let along = |((channels, from), (same, to)): ((u64, &[u64]), (u64, &[u64]))| {
+        let (_, wanted) = readings(logged).into_iter().find(|it| it.0 == channels && channels == same)?;
+        let axis = |(index, &length): (usize, &u64)| {
+            let (from, to, wanted) = (*from.get(index)? as f64, *to.get(index)? as f64, *wanted.get(index)? as f64);
+            (to > from).then(|| (length as f64 * (1.0 + (wanted - from) / (to - from))).round() as u64)
+        };
+        Some((probes[0].size.iter().enumerate().map(axis).collect::<Option<_>>()?, tensor))
+    };
+    pairs.filter_map(along).collect()
+}

@@ -1,0 +1,198 @@
+//! The state that TensorFlow's allocator prints when it fails (`xla/tsl/framework/bfc_allocator.cc`),
+//! and XLA's list of its largest buffers.
+
+use std::collections::BTreeMap;
+
+use super::clean::WRAP;
+use super::cursor::{Cursor, Figure};
+use super::record::{Failure, Reader, Source};
+use super::{Hit, Rule};
+
+/// A list longer than this is treated as cut.
+const MOST_ENTRIES: usize = 100_000;
+const BINS: usize = 21;
+const MAP_CELLS: usize = 100;
+
+pub(super) const RULES: &[Rule] = &[
+    ("client-requested in use in bin", bin),
+    ("InUse at", |reader, hit| chunk(reader, hit, true)),
+    ("Chunk at", |reader, hit| chunk(reader, hit, true)),
+    ("Free at", |reader, hit| chunk(reader, hit, false)),
+    ("Chunks of size", group),
+    ("Sum Total of in-use chunks", |reader, hit| dumping(reader, hit, |failure| failure.dump.sum = hit.end.size())),
+    ("curr_region_allocation_bytes_", pool),
+    ("Allocator memory summary", summary),
+    ("MaxInUse", stats),
+    ("Stats: Limit", |reader, hit| {
+        if !hit.end.within(400).has("MaxInUse") {
+            stats(reader, Hit { start: hit.end.within(200).last_place(), ..hit });
+        }
+    }),
+    ("Peak buffers", peak_buffers),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Chunk {
+    pub address: u64,
+    pub bytes: u64,
+    pub in_use: bool,
+}
+
+/// The live chunks from one size up to twice that.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Bin {
+    pub count: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Dump {
+    /// Whether the line that announces the dump was seen.
+    pub(super) has_head: bool,
+    /// By their least size.
+    pub bins: BTreeMap<u64, Bin>,
+    /// Any part of the list may be missing.
+    pub chunks: Vec<Chunk>,
+    /// How many live chunks there are of each size, from the summary.
+    pub groups: BTreeMap<u64, u64>,
+    pub(super) sum: Option<u64>,
+    /// What the allocator has taken from the driver.
+    pub pool: Option<u64>,
+    /// Only where the log really gives it: up to 2.14 `LargestFreeBlock` is always 0.
+    pub largest_free: Option<u64>,
+    /// How many allocations had succeeded.
+    pub allocations: Option<u64>,
+    /// TensorFlow's own picture of the pool, if it came through whole.
+    pub map: Option<String>,
+    /// XLA's largest buffers, each with the operation that makes it.
+    pub buffers: Vec<(u64, Option<String>)>,
+}
+
+impl Dump {
+    /// For a dump that has lost its `Stats`.
+    pub(super) fn total_in_use(&self) -> Option<u64> {
+        let bins =
+            (self.bins.len() == BINS).then(|| self.bins.values().fold(0, |sum, bin| bin.bytes.saturating_add(sum)));
+        self.sum.or(bins.filter(|&bytes| bytes < 1 << 50))
+    }
+}
+
+/// Changes the failure that is being dumped. A dump whose head is missing is a failure all the same.
+fn dumping(reader: &mut Reader, hit: Hit, change: impl FnOnce(&mut Failure)) {
+    if !reader.current().is_some_and(|failure| matches!(failure.source, Source::Tensorflow | Source::Xla)) {
+        reader.report(hit.start, Failure::of(Source::Tensorflow));
+    }
+    reader.current().map(change);
+}
+
+fn bin(reader: &mut Reader, hit: Hit) {
+    let Some(line) =
+        hit.start.back(260).each("Bin").filter(|bin| bin.count().is_some() && bin.has("Total Chunks")).last()
+    else {
+        return;
+    };
+    let count = line.after("Chunks in use").and_then(Cursor::count);
+    if let (Some(least), Some((count, _)), Some(bytes)) = (line.size(), count, line.size_before("in use in bin")) {
+        // The first versions' bins hold the free chunks only, and report none in use.
+        if least.is_power_of_two() && (count > 0 || bytes == 0) {
+            dumping(reader, hit, |failure| _ = failure.dump.bins.insert(least, Bin { count, bytes }));
+        }
+    }
+}
+
+fn chunk(reader: &mut Reader, hit: Hit, in_use: bool) {
+    let Some((address, rest)) = hit.end.address() else { return };
+    let Some((bytes, _)) = rest.eat("of size").and_then(Cursor::count).filter(|(bytes, _)| *bytes < 1 << 46) else {
+        return;
+    };
+    dumping(reader, hit, |failure| {
+        if failure.dump.chunks.len() < MOST_ENTRIES {
+            failure.dump.chunks.push(Chunk { address, bytes, in_use });
+        }
+    });
+}
+
+fn group(reader: &mut Reader, hit: Hit) {
+    let count = hit.start.number_behind().and_then(Cursor::count).filter(|(_, end)| end.is_last());
+    let size = hit.end.count().filter(|(_, end)| end.eat("totalling").is_some());
+    let (Some((count, _)), Some((bytes, _))) = (count, size) else { return };
+    if count.checked_mul(bytes).is_some_and(|total| (1..1 << 46).contains(&total)) {
+        dumping(reader, hit, |failure| {
+            if failure.dump.groups.len() < MOST_ENTRIES {
+                failure.dump.groups.insert(bytes, count);
+            }
+        });
+    }
+}
+
+/// `available bytes` on this line is room for new regions, not free memory.
+fn pool(reader: &mut Reader, hit: Hit) {
+    let line = hit.start.back(200);
+    let figure = |label| line.after(label).and_then(Cursor::size);
+    dumping(reader, hit, |failure| {
+        failure.dump.pool = figure("total_region_allocated_bytes_").or(figure("Total bytes in pool"));
+        failure.limit = figure("memory_limit_").or(failure.limit);
+    });
+}
+
+fn summary(reader: &mut Reader, hit: Hit) {
+    let line = hit.end.within(400);
+    dumping(reader, hit, |failure| {
+        failure.requested = failure.requested.or(line.size_after("rounded request"));
+        failure.dump.largest_free = line.after("largest free chunk").and_then(|it| it.size().or(it.size_after("end")));
+        failure.dump.pool = line.size_after("pool size");
+        failure.limit = line.size_after("pool limit").or(failure.limit);
+    });
+}
+
+/// The block around `MaxInUse`, in bytes or in readable sizes.
+fn stats(reader: &mut Reader, hit: Hit) {
+    // A figure at the very end may be cut short. A whole one is a multiple of 256.
+    let is_whole = |it: &Figure| !it.end.is_last() || it.has_unit || it.bytes.is_multiple_of(256);
+    let last = |label| {
+        hit.start.back(400).each(label).filter_map(Cursor::figure).filter(is_whole).last().map(|figure| figure.bytes)
+    };
+    let (limit, in_use) = (last("Limit"), last("InUse"));
+    if limit.or(in_use).is_none() {
+        return;
+    }
+    if reader.current().is_some_and(|old| old.dump.allocations.is_some() && old.in_use != in_use) {
+        reader.begin(hit.start, Failure::of(Source::Tensorflow));
+    }
+    let rest = hit.end.within(1500).until("MaxInUse");
+    dumping(reader, hit, |failure| {
+        (failure.limit, failure.in_use) = (limit.or(failure.limit), in_use);
+        let dump = &mut failure.dump;
+        dump.allocations = rest.after("NumAllocs").and_then(Cursor::size);
+        dump.largest_free =
+            rest.after("LargestFreeBlock").and_then(Cursor::size).filter(|&it| it > 0).or(dump.largest_free);
+        dump.map = map(rest.ahead());
+    });
+}
+
+fn map(text: &[u8]) -> Option<String> {
+    let runs = text.split(|byte| ![b'*', b'_', b'x', WRAP].contains(byte)).filter(|run| run.len() >= MAP_CELLS);
+    let mut maps =
+        runs.map(|run| run.iter().filter(|&&byte| byte != WRAP).map(|&byte| char::from(byte)).collect::<String>());
+    maps.find(|map| map.len() == MAP_CELLS)
+}
+
+fn peak_buffers(reader: &mut Reader, hit: Hit) {
+    let Some(failure) = reader.current().filter(|failure| failure.dump.buffers.is_empty()) else { return };
+    let list = hit.end.within(16 << 10).until("Peak buffers");
+    for size in list.each("Buffer").filter_map(|buffer| buffer.count()?.1.within(60).after("Size")).take(15) {
+        let entry = list.moved_to(size.at).until("Size:");
+        let Some(bytes) = entry.size() else { continue };
+        let op = entry.after("op_name").and_then(Cursor::quoted);
+        let is_the_request = failure.requested.is_some_and(|request| request.abs_diff(bytes) <= request / 200);
+        if is_the_request && failure.shape.is_none() {
+            let tensor = entry.each("shape").find_map(|label| {
+                let dtype = label.name()?;
+                Some((label.eat(&dtype)?.shape()?.0, dtype))
+            });
+            (failure.shape, failure.dtype) = tensor.unzip();
+            failure.op = op.clone().or(failure.op.take());
+        }
+        failure.dump.buffers.push((bytes, op));
+    }
+}

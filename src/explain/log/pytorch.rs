@@ -1,0 +1,118 @@
+//! PyTorch's messages, from 0.4 on (`c10/cuda/CUDACachingAllocator.cpp`, `CUDAMallocAsyncAllocator.cpp`).
+
+use super::cursor::Cursor;
+use super::record::{Failure, Notice, Reader, Sign, Source};
+use super::{Hit, Rule};
+
+/// The longest message, with a few processes listed.
+const MESSAGE: usize = 1500;
+
+pub(super) const RULES: &[Rule] = &[
+    ("Tried to allocate", tried),
+    ("total capac", headless),
+    ("CUDA out of memory", bare),
+    ("HIP out of memory", bare),
+    ("would exceed allowed memory", asynchronous),
+    ("OutOfMemoryError: Allocation on device", |reader, hit| reader.report(hit.start, Failure::of(Source::Pytorch))),
+    ("Allocation was preemptively rejected", rejected),
+    ("memory allocation failed with OOM on device", |reader, hit| {
+        reader.notice(Notice::Retried, hit.end.within(100).size_after("trying to allocate"));
+    }),
+    ("unable to find an engine to execute", no_algorithm),
+    ("Unable to find a valid cuDNN algorithm", no_algorithm),
+];
+
+fn no_algorithm(reader: &mut Reader, hit: Hit) {
+    reader.report(hit.start, Failure::of(Source::Pytorch).signed(Sign::NoAlgorithm));
+}
+
+/// The words alone, unless they are a string that a script looks for.
+fn bare(reader: &mut Reader, hit: Hit) {
+    let is_code = ["in str", "in e", "in msg", "in message", "not in"].iter().any(|code| hit.end.eat(code).is_some())
+        && hit.end.within(3).ahead().iter().any(|byte| b"'\"".contains(byte));
+    let is_caught = hit.end.eat("Error").is_some()
+        && hit.start.back(60).has_any(&["except ", "isinstance"])
+        && !hit.end.ahead().starts_with(b"Error: ");
+    if !is_code && !is_caught && hit.end.eat("Tried to allocate").is_none() {
+        reader.report(hit.start, Failure::of(Source::Pytorch).signed(Sign::Vague));
+    }
+}
+
+fn tried(reader: &mut Reader, hit: Hit) {
+    let failure = Failure::of(Source::Pytorch);
+    if hit.end.eat("more than 1EB").is_some() {
+        return reader.report(hit.start, failure.signed(Sign::Absurd));
+    }
+    if hit.end.eat("more memory than is available").is_some() {
+        return reader.report(hit.start, Failure { on_host: true, ..Failure::default() }.signed(Sign::Killed));
+    }
+    let requested = hit.end.figure().filter(|figure| figure.has_unit);
+    let behind = hit.start.back(80);
+    if behind.has_any(&["allocate memory: you", "enough memory: you"]) {
+        return reader.report(hit.start, Failure { on_host: true, ..failure.asking(hit.end) });
+    }
+    let message = hit.end.within(MESSAGE).until("Tried to allocate");
+    let says_so = behind.has("out of memory");
+    if says_so || requested.is_some() && message.has("total capac") {
+        let requested = requested.map(|figure| figure.bytes);
+        reader.report(hit.start, Failure { requested, is_segment: true, ..figures(message) });
+    }
+}
+
+/// A message whose start was not copied.
+fn headless(reader: &mut Reader, hit: Hit) {
+    if !hit.start.back(200).has("Tried to allocate") {
+        let start = hit.start.back(30).at;
+        let failure = figures(hit.start.moved_to(start).within(MESSAGE).until("Tried to allocate"));
+        if failure.limit.and(failure.in_use).is_some() {
+            reader.report(hit.start, failure);
+        }
+    }
+}
+
+fn figures(message: Cursor) -> Failure {
+    let gpu = message.within(40).after("GPU").and_then(Cursor::count).map(|(gpu, _)| gpu);
+    let failure = Failure { gpu, allowed: message.size_before("allowed"), ..Failure::of(Source::Pytorch) };
+    let sum = |a: Option<u64>, b: Option<u64>| Some(a? + b?);
+    // PyTorch 2.1 misspells the word.
+    match message.size_after("total capacity of").or(message.size_after("total capacty of")) {
+        Some(total) => {
+            let in_use = message.size_before("is allocated by PyTorch");
+            let reserved = sum(in_use, message.size_before("is reserved by PyTorch"));
+            let process = message.size_after("this process has").or_else(|| own_process(message, reserved?, total));
+            Failure { limit: Some(total), free: message.size_before("is free"), in_use, reserved, process, ..failure }
+        }
+        None => {
+            let message = message.within(400);
+            let in_use = message.size_before("already allocated");
+            let reserved = message.size_before("reserved").or(sum(in_use, message.size_before("cached")));
+            let (limit, free) = (message.size_before("total capacity"), message.size_before("free"));
+            Failure { limit, free, in_use, reserved, ..failure }
+        }
+    }
+}
+
+/// In a container the failing process is listed like any other. It is the least that could hold PyTorch's share.
+fn own_process(message: Cursor, reserved: u64, total: u64) -> Option<u64> {
+    let listed = message.each("Process").filter_map(|process| process.count()?.1.eat("has")?.size());
+    listed.filter(|bytes| (reserved..=total).contains(bytes)).min()
+}
+
+fn asynchronous(reader: &mut Reader, hit: Hit) {
+    let message = hit.end.within(800).until("would exceed allowed memory");
+    let limit = message.size_after("Device limit");
+    let failure = Failure {
+        requested: message.size_after("Requested"),
+        in_use: message.size_after("Currently allocated"),
+        free: message.size_after("Free (according to CUDA)"),
+        allowed: message.size_after("memory fraction").filter(|&allowed| Some(allowed) < limit),
+        limit,
+        ..Failure::of(Source::Pytorch)
+    };
+    reader.report(hit.start, failure);
+}
+
+fn rejected(reader: &mut Reader, hit: Hit) {
+    let requested = hit.end.within(300).size_after("Requested size");
+    reader.report(hit.start, Failure { requested, ..Failure::of(Source::Pytorch).signed(Sign::Capped) });
+}
