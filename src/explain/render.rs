@@ -6,7 +6,7 @@ use super::heap::Heap;
 use super::join::Joined;
 use super::log::{Failure, Source};
 use crate::graph::{Bytes, spell};
-use crate::plan::Verdict;
+use crate::plan::{Scenario, Verdict};
 use crate::report::escape::terminal;
 use crate::report::text::{self, BOLD, DIM, Page, paint, verdict_style};
 use crate::report::{check, remedies, table};
@@ -37,7 +37,8 @@ pub(crate) fn text(explanation: &Explanation) -> String {
     page.gap();
     page.section("Notes", explanation.notes.iter().map(plain));
     match &explanation.model {
-        Some(joined) => page.grounds(&joined.check.scenario),
+        // Where the limit comes from has been said.
+        Some(joined) => page.grounds(&Scenario { capacity: None, ..joined.check.scenario.clone() }),
         None if explanation.smaller_batch_helps.is_some() && !failure.on_host => {
             page.section("Next", ["--model NETWORK.onnx names the layer, and finds what fits this limit.".to_owned()]);
         }

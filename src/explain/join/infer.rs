@@ -8,7 +8,7 @@ use super::locate;
 use crate::error::{Error, Result};
 use crate::explain::log::Failure;
 use crate::graph::spell;
-use crate::plan::{Outcome, Planner};
+use crate::plan::{Planner, Verdict};
 use crate::recover::{Origin, Tensor};
 use crate::run::{Run, Size};
 use crate::shape::Shapes;
@@ -31,10 +31,11 @@ pub(super) fn batch_and_size(
         return Ok(run);
     }
     let fitting = failure.shape.as_deref().map(|shape| from_shape(planner, &run, failure, shape)).unwrap_or_default();
-    if let [(best, _), others @ ..] = &nearest(planner, fitting, failure)[..] {
+    if let [Match { run: best, .. }, others @ ..] = &nearest(planner, fitting, failure)[..] {
         let size = best.size.as_ref().map(|size| format!(" at {size}")).unwrap_or_default();
         let (shape, batch) = (spell(failure.shape.as_deref().unwrap_or_default()), best.batch.unwrap_or(1));
-        let others = alternatives(others.iter().filter_map(|(run, _)| Some(run.size.as_ref()?.to_string())), "--size");
+        let others =
+            alternatives(others.iter().filter_map(|other| Some(other.run.size.as_ref()?.to_string())), "--size");
         inferred.push(format!("The shape {shape} means batch {batch}{size}{others}."));
         return Ok(best.clone());
     }
@@ -47,14 +48,14 @@ pub(super) fn batch_and_size(
     }
     let batches = usual_batches().map(|batch| Run { batch: Some(batch), ..run.clone() }).collect();
     let mut close = failure.in_use.map(|_| nearest(planner, batches, failure)).unwrap_or_default();
-    close.retain(|(_, distance)| Some(distance.saturating_mul(CLOSE)) <= failure.in_use);
+    close.retain(|it| Some(it.distance.saturating_mul(CLOSE)) <= failure.in_use);
     // Several batches can match by chance. People choose powers of two.
-    close.sort_by_key(|(run, _)| !run.batch.is_some_and(u64::is_power_of_two));
-    let [(best, _), others @ ..] = &close[..] else {
+    close.sort_by_key(|it| (!it.fails_alike, !it.run.batch.is_some_and(u64::is_power_of_two)));
+    let [Match { run: best, .. }, others @ ..] = &close[..] else {
         return Err(Error::option("the log does not show the batch, and no usual one matches its figures")
             .with_hint("give --batch, and the size, precision and optimizer of the run"));
     };
-    let others = alternatives(others.iter().filter_map(|(run, _)| Some(run.batch?.to_string())), "--batch");
+    let others = alternatives(others.iter().filter_map(|other| Some(other.run.batch?.to_string())), "--batch");
     inferred.push(format!("The request and the use match batch {}{others}.", best.batch.unwrap_or(1)));
     Ok(best.clone())
 }
@@ -72,15 +73,30 @@ fn usual_batches() -> impl Iterator<Item = u64> {
     (1..=4096u64).filter(|&batch| batch >> batch.trailing_zeros() <= 5 || [50, 100, 200, 500, 1000].contains(&batch))
 }
 
-/// The runs that can be traced, each with how far its use at the failure is from the log's, nearest first.
-fn nearest(planner: &Planner, runs: Vec<Run>, failure: &Failure) -> Vec<(Run, u64)> {
-    let distance = |outcome: Outcome| {
+/// A candidate for the run that failed.
+struct Match {
+    run: Run,
+    /// How far its use at a matching allocation is from the log's.
+    distance: u64,
+    /// Whether its replay within the log's limit fails on the same request.
+    fails_alike: bool,
+}
+
+/// The runs that can be traced, the best match first.
+fn nearest(planner: &Planner, runs: Vec<Run>, failure: &Failure) -> Vec<Match> {
+    let rate = |run: Run| {
+        let outcome = planner.outcome(&run).ok()?;
         let gap = locate::place(&outcome, failure).zip(failure.in_use.or(failure.limit));
-        gap.map_or(u64::MAX, |(place, logged)| place.in_use.abs_diff(logged))
+        let replayed = outcome.failure.filter(|_| outcome.verdict == Some(Verdict::Oom));
+        let fails_alike = replayed.is_some_and(|replayed| locate::would_print(failure, replayed.requested));
+        Some(Match {
+            run,
+            distance: gap.map_or(u64::MAX, |(place, logged)| place.in_use.abs_diff(logged)),
+            fails_alike,
+        })
     };
-    let rated = runs.into_par_iter().filter_map(|run| planner.outcome(&run).ok().map(|it| (run, distance(it))));
-    let mut rated: Vec<_> = rated.collect();
-    rated.sort_by_key(|(_, distance)| *distance);
+    let mut rated: Vec<_> = runs.into_par_iter().filter_map(rate).collect();
+    rated.sort_by_key(|it| it.distance);
     rated
 }
 

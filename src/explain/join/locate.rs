@@ -28,7 +28,8 @@ pub(super) fn named_layer<'a>(network: &'a Network, failure: &Failure) -> Option
 }
 
 /// Whether a request of `bytes` would be printed as the log prints the failed one.
-fn would_print(failure: &Failure, requested: u64, bytes: u64) -> bool {
+pub(super) fn would_print(failure: &Failure, bytes: u64) -> bool {
+    let Some(requested) = failure.requested else { return false };
     let printed = if failure.is_segment { crate::allocator::segment_size(bytes) } else { bytes };
     let rounding = if failure.is_exact {
         256
@@ -42,7 +43,7 @@ fn would_print(failure: &Failure, requested: u64, bytes: u64) -> bool {
 
 /// Of the allocations that fit the log's description, the one whose use is nearest to the log's.
 pub(super) fn place(outcome: &Outcome, failure: &Failure) -> Option<Place> {
-    let (trace, network, requested) = (&outcome.step.trace, &outcome.step.network, failure.requested?);
+    let (trace, network) = (&outcome.step.trace, &outcome.step.network);
     let layer = named_layer(network, failure);
     let op = failure.op.as_deref().unwrap_or_default();
     let mismatch = |activity: Activity| {
@@ -59,7 +60,7 @@ pub(super) fn place(outcome: &Outcome, failure: &Failure) -> Option<Place> {
             in_use -= bytes;
             continue;
         }
-        if would_print(failure, requested, bytes) {
+        if would_print(failure, bytes) {
             let activity = trace.activity_at(event);
             if layer.is_none() || activity.layer.map(|id| network.layer(id).name.as_str()) == layer {
                 places.push((mismatch(activity), Place { event, in_use }));

@@ -9,7 +9,7 @@ use super::Explanation;
 use super::diagnose::room;
 use super::log::{Failure, Source};
 use crate::cards;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::graph::Bytes;
 use crate::model::Model;
 use crate::plan::{Moment, Planner, Report};
@@ -44,14 +44,23 @@ impl Explanation {
     /// Adds what the model tells. What `run` leaves open is taken from the log.
     pub(crate) fn join(&mut self, model: &Model, run: &Run) -> Result<()> {
         let Some(failure) = &self.record else { return Ok(()) };
-        if failure.on_host {
-            self.notes.push("The model is not used: it predicts the card's memory, not the system's.".to_owned());
+        if failure.on_host || failure.source == Source::OnnxRuntime {
+            self.notes
+                .push("The model is not used: it predicts PyTorch's and TensorFlow's memory on the card.".to_owned());
             return Ok(());
         }
         let mut inferred = Vec::new();
-        let run = settings(model, run, failure, &mut inferred)?;
+        let run = settings(model, run, failure, &mut inferred);
         let planner = Planner::new(model, &run)?;
-        let run = infer::batch_and_size(&planner, run, failure, &mut inferred)?;
+        run.refuse_unused(model.framework(&run))?;
+        let run = match infer::batch_and_size(&planner, run, failure, &mut inferred) {
+            Ok(run) => run,
+            // The diagnosis stands without the model.
+            Err(reason) => {
+                self.notes.push(format!("The model is not used: {reason}."));
+                return Ok(());
+            }
+        };
         let outcome = planner.outcome(&run)?;
         let place = locate::place(&outcome, failure);
         locate::label(&mut self.heap.holders, &outcome, place.map(|place| place.event));
@@ -86,16 +95,12 @@ impl Explanation {
 }
 
 /// The framework, the limit, the card and the precision.
-fn settings(model: &Model, given: &Run, failure: &Failure, inferred: &mut Vec<String>) -> Result<Run> {
+fn settings(model: &Model, given: &Run, failure: &Failure, inferred: &mut Vec<String>) -> Run {
     let mut run = given.clone();
     let logged = match failure.source {
         Source::Pytorch => Some(Framework::Pytorch),
         Source::Tensorflow | Source::Xla => Some(Framework::Tensorflow),
-        Source::OnnxRuntime => {
-            return Err(Error::option("the log is ONNX Runtime's, whose memory vramplan does not predict")
-                .with_hint("leave out --model"));
-        }
-        Source::Unknown => None,
+        Source::Unknown | Source::OnnxRuntime => None,
     };
     run.framework = run.framework.or(logged);
     if let Some(room) = room(failure).filter(|&room| room > 0 && run.memory.is_none() && run.other_processes.is_none())
@@ -118,5 +123,5 @@ fn settings(model: &Model, given: &Run, failure: &Failure, inferred: &mut Vec<St
     run.no_xla |= model.framework(&run) == Framework::Tensorflow
         && failure.source == Source::Tensorflow
         && failure.shape.is_some();
-    Ok(run)
+    run
 }

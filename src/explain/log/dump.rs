@@ -19,7 +19,9 @@ pub(super) const RULES: &[Rule] = &[
     ("Chunk at", |reader, hit| chunk(reader, hit, true)),
     ("Free at", |reader, hit| chunk(reader, hit, false)),
     ("Chunks of size", group),
-    ("Sum Total of in-use chunks", |reader, hit| dumping(reader, hit, |failure| failure.dump.sum = hit.end.size())),
+    ("Sum Total of in-use chunks", |reader, hit| {
+        dumping(reader, hit, |failure| failure.dump.sum = hit.start.within(80).size_after("chunks"))
+    }),
     ("curr_region_allocation_bytes_", pool),
     ("Allocator memory summary", summary),
     ("MaxInUse", stats),
