@@ -40,8 +40,7 @@ fn by_allocator(name: Option<Cursor>, failure: Failure) -> Failure {
 }
 
 fn ran_out(reader: &mut Reader, hit: Hit) {
-    let message = hit.end.within(600).until("ran out of memory").until("Bin (256)");
-    let head = message.within(130);
+    let head = hit.end.within(130).until("ran out of memory");
     let allocator = hit.start.back(40).after("Allocator").filter(|name| name.eat("cc").is_none());
     let mut failure = by_allocator(allocator, Failure::of(Source::Tensorflow).asking(hit.end));
     if allocator.is_none() && failure.requested.is_none() {
@@ -64,7 +63,7 @@ fn ran_out(reader: &mut Reader, hit: Hit) {
         (failure.requested, failure.is_exact) = (Some(rounded), true);
     }
     let is_advice = |op: &Cursor| ["If the cause", "Current allocation"].iter().any(|next| op.eat(next).is_some());
-    let op = head.after("requested by op").map(|op| message.moved_to(op.at)).filter(|op| !is_advice(op));
+    let op = head.after("requested by op").map(|op| hit.end.moved_to(op.at).within(500)).filter(|op| !is_advice(op));
     failure.op = op.and_then(|op| op.until("If the cause").until("Current allocation").name());
     failure.op.take_if(|op| op.starts_with(|c: char| c.is_ascii_digit()));
     // TensorFlow 0 and 1 print these words after the dump as well.
