@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::budget::{Budget, Limit};
 use super::findings::{self, Finding};
-use super::holdings::{Breakdown, Moment, layer_name};
+use super::holdings::{Breakdown, Moment, layer_name, what};
 use super::outcome::{Outcome, Peak, Planner, Verdict, margin};
 use super::remedies::Remedy;
 use crate::allocator::Failure;
@@ -81,6 +81,9 @@ pub(crate) struct FailedAllocation {
     pub at: Moment,
     pub layer: Option<String>,
     pub role: &'static str,
+    /// The role and the shape, in words.
+    #[serde(skip)]
+    pub what: String,
     pub shape: Vec<u64>,
     pub dtype: &'static str,
     pub bytes: Bytes,
@@ -227,6 +230,7 @@ impl FailedAllocation {
             at: outcome.moment(failure.event),
             layer: layer_name(&outcome.step, buffer.layer),
             role: buffer.role,
+            what: what(buffer),
             shape: buffer.shape.to_vec(),
             dtype: buffer.dtype.name(),
             bytes: Bytes(buffer.bytes),

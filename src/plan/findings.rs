@@ -6,9 +6,9 @@ use rustc_hash::FxHashSet;
 use serde::Serialize;
 
 use super::budget::Budget;
-use super::holdings::{Part, change, layer_name};
+use super::holdings::{Part, change, layer_name, what};
 use super::outcome::{Outcome, Verdict, less_margin};
-use crate::graph::{Bytes, element_count, spell};
+use crate::graph::{Bytes, element_count};
 use crate::model::Gap;
 use crate::recover::{LayerId, Op};
 use crate::run::Run;
@@ -217,7 +217,7 @@ impl<'a> Evidence<'a> {
             None if Part::of(buffer.kind) == Part::Activations => "the loss: ".to_owned(),
             None => String::new(),
         };
-        let message = format!("{owner}{} {} takes {}{ending}", buffer.role, spell(&buffer.shape), Bytes(buffer.bytes));
+        let message = format!("{owner}{} takes {}{ending}", what(buffer), Bytes(buffer.bytes));
         Finding { rule, layer, shape: Some(buffer.shape.to_vec()), bytes: Some(Bytes(buffer.bytes)), message }
     }
 

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::outcome::Outcome;
 use crate::allocator::Failure;
-use crate::graph::Bytes;
+use crate::graph::{Bytes, DType, spell};
 use crate::model::Step;
 use crate::recover::LayerId;
 use crate::step::{Activity, Buffer, BufferId, Event, Kind, Phase, Trace};
@@ -106,6 +106,14 @@ pub(super) fn change(trace: &Trace, event: Event) -> (&Buffer, bool) {
 pub(super) fn spans(trace: &Trace) -> impl Iterator<Item = (Activity, Range<usize>)> {
     let ends = trace.spans.iter().skip(1).map(|span| span.first_event).chain([trace.events.len()]);
     trace.spans.iter().zip(ends).map(|(span, end)| (span.activity, span.first_event..end))
+}
+
+/// `output 1x64x512x512`. A block of bytes has no shape worth giving.
+pub(super) fn what(buffer: &Buffer) -> String {
+    match (buffer.dtype, buffer.shape.len()) {
+        (DType::Uint8, 1) => buffer.role.to_owned(),
+        _ => format!("{} {}", buffer.role, spell(&buffer.shape)),
+    }
 }
 
 pub(super) fn layer_name(step: &Step, layer: Option<LayerId>) -> Option<String> {

@@ -42,10 +42,14 @@ impl Outcome {
     pub(crate) fn timeline(&self) -> Timeline {
         let mut points = self.points();
         let mean = points.iter().map(|point| point.moved / points.len() as u64).sum::<u64>();
-        points.retain(|point| point.holds_peak || point.phase != "compiled" && point.moved > mean / NEGLIGIBLE);
+        points.retain(|point| match point.phase {
+            "data" => true,
+            phase => point.holds_peak || phase != "compiled" && point.moved > mean / NEGLIGIBLE,
+        });
+        let order = |stage| ["forward", "loss", "backward", "optimizer"].iter().position(|&name| name == stage);
         for index in (1..points.len()).rev() {
             let next = points[index].stage;
-            if points[index - 1].phase == "optimizer" && matches!(next, "forward" | "loss" | "backward") {
+            if order(next).is_some_and(|next| Some(next) < order(points[index - 1].stage)) {
                 points[index - 1].stage = next;
             }
         }

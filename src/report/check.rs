@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::escape::terminal;
 use super::text::{self, DIM, Page, paint, verdict_style};
-use crate::graph::{Bytes, spell};
+use crate::graph::Bytes;
 use crate::plan::{Breakdown, FailedAllocation, Finding, Report, Timeline, Verdict};
 use crate::run::Share;
 
@@ -85,11 +85,10 @@ fn parts(breakdown: &Breakdown) -> String {
 pub(crate) fn failure(failure: &FailedAllocation) -> String {
     let owner = failure.layer.as_ref().filter(|_| failure.layer != failure.at.layer);
     format!(
-        "{}: {} for {} {}{}, with {} in use",
+        "{}: {} for {}{}, with {} in use",
         text::moment(&failure.at),
         failure.bytes,
-        failure.role,
-        spell(&failure.shape),
+        failure.what,
         owner.map(|layer| format!(" of {layer}")).unwrap_or_default(),
         failure.in_use,
     )

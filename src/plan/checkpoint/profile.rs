@@ -5,7 +5,7 @@
 
 use std::collections::BinaryHeap;
 
-use super::units::Unit;
+use super::units::{Crossing, Unit};
 use crate::graph::element_count;
 use crate::model::Step;
 use crate::plan::holdings::{change, spans};
@@ -73,19 +73,22 @@ impl<'a> Profile<'a> {
         Self { step, highs, saved, last_reader, work: layers.iter().map(|layer| work(step, layer)).collect() }
     }
 
-    /// For each index, the elements that the layers before it hand on to the rest.
-    pub fn crossing(&self) -> Vec<u64> {
+    /// For each index, what the layers before it hand on to the rest.
+    pub fn crossing(&self) -> Vec<Crossing> {
         let layers = &self.step.network.layers;
-        let mut ending = vec![0; layers.len() + 1];
-        let mut crossing = vec![0u64; layers.len() + 1];
+        let mut ending = vec![Crossing::default(); layers.len() + 1];
+        let mut crossing = vec![Crossing::default()];
         for (index, layer) in layers.iter().enumerate() {
-            crossing[index + 1] = crossing[index].wrapping_sub(ending[index]);
+            let (before, ended) = (crossing[index], ending[index]);
+            let mut after =
+                Crossing { tensors: before.tensors - ended.tensors, elements: before.elements - ended.elements };
             for &output in layer.outputs.iter().filter(|output| self.last_reader[output.0 as usize] > index) {
-                let (count, last) = (elements(self.step, output), self.last_reader[output.0 as usize]);
-                // Broadcast views can have more elements than any trace has bytes.
-                crossing[index + 1] = crossing[index + 1].wrapping_add(count);
-                ending[last] = count.wrapping_add(ending[last]);
+                for sum in [&mut after, &mut ending[self.last_reader[output.0 as usize]]] {
+                    sum.tensors += 1;
+                    sum.elements += u128::from(elements(self.step, output));
+                }
             }
+            crossing.push(after);
         }
         crossing
     }

@@ -27,6 +27,13 @@ impl Unit<'_> {
     }
 }
 
+/// The tensors that are made before a place in the network and read after it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Crossing {
+    pub tensors: usize,
+    pub elements: u128,
+}
+
 /// A block, or neighbouring layers of one name outside any smaller block, as all of Keras's are.
 struct Piece<'a> {
     name: &'a str,
@@ -43,12 +50,12 @@ pub(super) struct Tree<'a> {
     pieces: Vec<Piece<'a>>,
     /// The calls of modules that run more than once. Wrapping the module would checkpoint them all.
     repeated: FxHashSet<&'a str>,
-    /// The elements that the layers before each index hand on to the rest.
-    crossing: &'a [u64],
+    /// What the layers before each index hand on to the rest.
+    crossing: &'a [Crossing],
 }
 
 impl<'a> Tree<'a> {
-    pub fn of(network: &'a Network, crossing: &'a [u64]) -> Self {
+    pub fn of(network: &'a Network, crossing: &'a [Crossing]) -> Self {
         let piece = |name, layers| Piece { name, layers, children: Vec::new(), nameable: false };
         let mut pieces: Vec<_> = network.blocks.iter().map(|block| piece(&block.name, block.layers.clone())).collect();
         let root = pieces.len();
@@ -135,16 +142,20 @@ impl<'a> Tree<'a> {
         units.collect()
     }
 
-    /// Runs of about `length` siblings, each ending where the least is handed on.
+    /// Runs of about `length` siblings, each ending where the least is handed on. A run goes on a little
+    /// further to reach a place that fewer tensors cross, such as the end of a residual block.
     fn runs(&self, mut siblings: &[usize], length: usize) -> Vec<Unit<'a>> {
+        let (shortest, longest) = (length.div_ceil(2).max(2), length * 3 / 2);
         let mut units = Vec::new();
         while !siblings.is_empty() {
-            let ends = (length.div_ceil(2).max(2)..=length * 3 / 2).rev().filter(|_| siblings.len() > length * 3 / 2);
-            let handed_on = |&end: &usize| {
+            let ends =
+                (shortest..=longest.max(FEW_LAYERS).min(siblings.len() - 1)).filter(|_| siblings.len() > longest);
+            let awkwardness = |&end: &usize| {
                 let next = self.pieces[siblings[end]].layers.start;
-                (self.may_overwrite_input(next), self.crossing[next])
+                let Crossing { tensors, elements } = self.crossing[next];
+                (self.may_overwrite_input(next), tensors, end.saturating_sub(longest), elements)
             };
-            let (run, rest) = siblings.split_at(ends.min_by_key(handed_on).unwrap_or(siblings.len()));
+            let (run, rest) = siblings.split_at(ends.rev().min_by_key(awkwardness).unwrap_or(siblings.len()));
             units.extend(self.unit(run));
             siblings = rest;
         }

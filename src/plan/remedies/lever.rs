@@ -246,9 +246,9 @@ impl Puller<'_> {
                 "for m in map(model.get_submodule, {names}): m.forward = partial(checkpoint, m.forward, use_reentrant=False)"
             ),
             (true, true) => {
-                format!("x = checkpoint(part, x, use_reentrant=False)  # in forward(), for each part of {names}")
+                "x = checkpoint(part, x, use_reentrant=False)  # in forward(), for each first..last".to_owned()
             }
-            (false, _) => format!("x = tf.recompute_grad(part)(x)  # for each part of {names}"),
+            (false, _) => "x = tf.recompute_grad(part)(x)  # for each first..last".to_owned(),
         };
         Ok(Some((Run { checkpoint: plan.blocks, ..run.clone() }, words, code)))
     }

@@ -1,0 +1,10 @@
+//! `check`, the searches, the sweep and the tensor list, through the binary and the library.
+
+mod check;
+#[path = "../common/mod.rs"]
+mod common;
+mod formats;
+mod nets;
+mod properties;
+mod remedies;
+mod searches;
