@@ -82,6 +82,12 @@ pub(super) fn rename(network: &mut Network, graph: &Graph) {
         layer.outputs.iter().for_each(|output| makers[output.0 as usize] = Some(index));
         network.layers[index].name = name;
     }
+    // What the exporter put before the first layer has nothing to be named after but that layer.
+    for index in (1..network.layers.len()).rev() {
+        if network.layers[index - 1].op == Op::Reshape && is_made_up(&network.layers[index - 1].name) {
+            network.layers[index - 1].name = network.layers[index].name.clone();
+        }
+    }
 }
 
 fn own_name<'a>(layer: &'a Layer, network: &'a Network, graph: &'a Graph) -> Option<&'a str> {

@@ -107,9 +107,10 @@ impl Program {
         self.add_like("Softmax", Kernel::Rowwise, Rule::Softmax, &[x], x)
     }
 
-    /// `tf.nn.dropout`. The mask depends on no activation, so it is drawn as the step begins.
+    /// `tf.nn.dropout`. `fit` leaves the batch size open, so the mask waits for the shape of `x`.
     pub fn dropout(&mut self, x: Id) -> Id {
         let noise = self.add_like("RandomUniform", Kernel::Copy, Rule::Stop, &[], x);
+        self.after(x, noise);
         self.called("dropout noise", noise);
         let mask = self.test("GreaterEqual", &[noise]);
         self.called("dropout mask", mask);

@@ -42,16 +42,20 @@ impl<'a> Device<'a> {
         let mut buffers = vec![None; program.operations.len()];
         let batch = || program.ids().filter(|&id| program[id].kernel == Kernel::Input);
         for id in batch() {
-            self.enter(&program[id]);
+            self.enter(&program[id], Phase::Data);
             let buffer = self.allocate(&program[id]);
             self.hold(buffer, 1);
             buffers[id.index()] = Some(buffer);
         }
         if self.settings.xla {
-            let activity = Activity { layer: None, operation: "XlaLaunch", ..self.activity(Phase::Forward) };
-            xla::launch(&mut self.recorder, schedule, self.settings, activity);
+            let block = xla::Block::of(schedule, self.settings);
+            self.enter(&program[block.fullest], program[block.fullest].context.phase);
+            block.record(&mut self.recorder, program);
         } else {
-            schedule.order.iter().for_each(|&id| self.execute(schedule, id, &mut buffers));
+            for (place, &id) in schedule.order.iter().enumerate() {
+                self.enter(&program[id], schedule.phase_at(place));
+                self.execute(schedule, id, &mut buffers);
+            }
             self.release(program.results.iter().copied(), &buffers);
         }
         self.release(batch(), &buffers);
@@ -83,7 +87,6 @@ impl<'a> Device<'a> {
 
     fn execute(&mut self, schedule: &Schedule, id: Id, buffers: &mut [Option<BufferId>]) {
         let operation = &schedule.program[id];
-        self.enter(operation);
         let first_input = operation.inputs.first().and_then(|input| buffers[input.index()]);
         let result = match operation.kernel {
             Kernel::Scalar | Kernel::Update(_) => None,
@@ -154,16 +157,10 @@ impl<'a> Device<'a> {
         }
     }
 
-    fn activity(&self, phase: Phase) -> Activity {
-        Activity {
-            step: self.step,
-            phase: if self.validating { Phase::Validation } else { phase },
-            ..Activity::default()
-        }
-    }
-
-    fn enter(&mut self, Operation { name, context, .. }: &Operation) {
-        self.recorder.activity = Activity { layer: context.layer, operation: name, ..self.activity(context.phase) };
+    fn enter(&mut self, operation: &Operation, phase: Phase) {
+        let phase = if self.validating { Phase::Validation } else { phase };
+        self.recorder.activity =
+            Activity { step: self.step, phase, layer: operation.context.layer, operation: operation.name };
     }
 
     fn allocate(&mut self, Operation { shape, dtype, context, .. }: &Operation) -> BufferId {

@@ -249,23 +249,19 @@ impl<'a> Builder<'a> {
                 p.scale_and_shift(x, moments, affine, &[channels])
             }
             Op::RmsNorm { axis } => p.rms_norm(x, rows(axis)?, affine),
-            Op::LayerNorm { axis } => {
+            Op::LayerNorm { axis } if is_keras_2 => {
                 let moments = p.moments(x, rows(axis)?);
-                match is_keras_2 {
-                    true => p.scale_and_shift(x, moments, affine, shape),
-                    false => p.centre_and_scale(x, moments, affine, shape),
-                }
+                p.scale_and_shift(x, moments, affine, shape)
             }
+            Op::LayerNorm { axis } => p.centre_and_scale(x, rows(axis)?, affine, shape),
             _ => {
                 let groups = if let Op::GroupNorm { groups } = layer.op { groups } else { channels };
                 let (count, factor_shape) = (batch.saturating_mul(groups), [batch, channels]);
-                if is_keras_2 {
-                    let moments = p.masked_moments(x, count);
-                    p.scale_and_shift(x, moments, affine, &factor_shape)
-                } else {
-                    let moments = p.moments(x, count);
-                    p.centre_and_scale(x, moments, affine, &factor_shape)
+                if !is_keras_2 {
+                    return Some(p.centre_and_scale(x, count, affine, &factor_shape));
                 }
+                let moments = p.weighted_moments(x, count);
+                p.scale_and_shift(x, moments, affine, &factor_shape)
             }
         })
     }

@@ -84,10 +84,14 @@ fn validation(job: &Job<'_>, shapes: &Shapes, settings: &Settings, variables: &V
 /// For each layer, which `--checkpoint` pattern names it. Keras has no modules that hold their layers
 /// together, so neighbours under one pattern stand for one call of `tf.recompute_grad`.
 fn checkpointed_regions(job: &Job<'_>) -> Result<Vec<Option<usize>>> {
-    let mut regions = vec![None; job.network.layers.len()];
+    let layers = &job.network.layers;
+    let mut regions = vec![None; layers.len()];
     for (region, pattern) in job.run.checkpoint.iter().enumerate() {
         for run in job.network.checkpoints(std::slice::from_ref(pattern))? {
-            regions[run].fill(Some(region));
+            // A Keras layer with an activation is several layers of one name.
+            let last = &layers[run.end - 1].name;
+            let end = run.end + layers[run.end..].iter().take_while(|layer| layer.name == *last).count();
+            regions[run.start..end].fill(Some(region));
         }
     }
     Ok(regions)

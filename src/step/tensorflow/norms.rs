@@ -23,25 +23,15 @@ impl Program {
     pub fn moments(&mut self, x: Id, count: u64) -> (Id, Id) {
         let mean = self.reduce(Reduction::Mean, x, &[count]);
         let constant_mean = self.add_like("StopGradient", Kernel::Alias, Rule::Stop, &[mean], mean);
-        let centred = self.minus(x, constant_mean);
-        self.called("centred input", centred);
-        let squares = self.square(centred);
-        let mean_square = self.reduce(Reduction::Mean, squares, &[count]);
-        let residue = self.reduce(Reduction::Mean, centred, &[count]);
-        let residue = self.square(residue);
-        let variance = self.minus(mean_square, residue);
-        (mean, self.binary(Binary::Extreme, variance, Id::SCALAR))
+        let centred = self.centred(x, constant_mean);
+        (mean, self.variance(centred, count))
     }
 
-    /// `tf.nn.weighted_moments` with a mask of ones, as in Keras 2's `GroupNormalization`.
-    pub fn masked_moments(&mut self, x: Id, count: u64) -> (Id, Id) {
-        let mask = self.add_like("Fill", Kernel::Copy, Rule::Stop, &[], x);
-        self.called("mask", mask);
-        let weighted = self.times(mask, x);
-        let mean = self.reduce(Reduction::Mean, weighted, &[count]);
+    /// `tf.nn.weighted_moments`, as in Keras 2's `GroupNormalization`. Grappler removes its weights of one.
+    pub fn weighted_moments(&mut self, x: Id, count: u64) -> (Id, Id) {
+        let mean = self.reduce(Reduction::Mean, x, &[count]);
         let squares = self.elementwise("SquaredDifference", Rule::SquaredDifference, &[x, mean]);
-        let weighted = self.times(mask, squares);
-        (mean, self.reduce(Reduction::Mean, weighted, &[count]))
+        (mean, self.reduce(Reduction::Mean, squares, &[count]))
     }
 
     /// `tf.nn.batch_normalization`: `x * factor + (offset - mean * factor)`.
@@ -54,9 +44,12 @@ impl Program {
     }
 
     /// `(x - mean) * factor + offset`, as in Keras 3's `LayerNormalization` and `GroupNormalization`.
-    pub fn centre_and_scale(&mut self, x: Id, (mean, variance): (Id, Id), affine: Affine, factor_shape: &[u64]) -> Id {
+    /// Grappler merges the subtraction with that of the moments, so `x` is not kept.
+    pub fn centre_and_scale(&mut self, x: Id, count: u64, affine: Affine, factor_shape: &[u64]) -> Id {
+        let mean = self.reduce(Reduction::Mean, x, &[count]);
+        let centred = self.centred(x, mean);
+        let variance = self.variance(centred, count);
         let factor = self.factor(variance, affine, factor_shape);
-        let centred = self.minus(x, mean);
         let scaled = self.times(centred, factor);
         affine.offset.map_or(scaled, |offset| self.plus(scaled, offset))
     }
@@ -75,6 +68,21 @@ impl Program {
         let factor = self.inverse_deviation(mean_square);
         let scaled = self.times(x, factor);
         self.affine(scaled, affine)
+    }
+
+    fn centred(&mut self, x: Id, mean: Id) -> Id {
+        let centred = self.minus(x, mean);
+        self.called("centred input", centred)
+    }
+
+    /// TensorFlow 2.22 corrects the mean square by the square of what is left of the mean.
+    fn variance(&mut self, centred: Id, count: u64) -> Id {
+        let squares = self.square(centred);
+        let mean_square = self.reduce(Reduction::Mean, squares, &[count]);
+        let residue = self.reduce(Reduction::Mean, centred, &[count]);
+        let residue = self.square(residue);
+        let variance = self.minus(mean_square, residue);
+        self.binary(Binary::Extreme, variance, Id::SCALAR)
     }
 
     /// The scale over the deviation. In a layer norm they lie along different axes, so it is as large as the input.

@@ -21,7 +21,8 @@ pub(super) fn apply(
     let optimizer = available(run.optimizer, is_legacy, settings.keras)?;
     let accumulates = run.accumulate.is_some_and(|steps| steps > 1);
     gradients.reverse();
-    program.context = Context { phase: Phase::Optimizer, layer: None, kind: Kind::Optimizer, role: "temporary" };
+    program.context =
+        Context { phase: Phase::Optimizer, layer: None, kind: Kind::Optimizer, role: "optimizer's temporary" };
     // Both of these put the updates under a `cond`, which waits for every gradient.
     let gate = (settings.scales_loss() || accumulates).then(|| gate(program, &gradients, settings.scales_loss()));
     for (weight, mut gradient) in gradients {

@@ -8,9 +8,13 @@ use super::program::{Id, Kernel, Program};
 use super::settings::Settings;
 use crate::step::Phase;
 
+const PHASES: [Phase; 3] = [Phase::Forward, Phase::Loss, Phase::Backward];
+
 pub(super) struct Schedule {
     pub program: Program,
     pub order: Vec<Id>,
+    /// Where in the order each of [`PHASES`] ends.
+    ends: [Option<usize>; 3],
     /// For each operation, how many inputs and results refer to its buffer.
     pub references: Vec<u32>,
     pub channels_last: bool,
@@ -33,7 +37,18 @@ impl Schedule {
         let mut waiting = Waiting::new(&program, &running);
         let order =
             if settings.xla { waiting.as_written(&program, &running) } else { waiting.first_in_first_out(&running) };
-        Self { program, order, references, channels_last, has_gradients }
+        let last_of = |phase| order.iter().rposition(|&id| program[id].context.phase == phase);
+        let ends = PHASES.map(last_of);
+        Self { program, order, ends, references, channels_last, has_gradients }
+    }
+
+    /// The first phase that is not over at a place in the order. Operations of later ones run among its own.
+    pub fn phase_at(&self, place: usize) -> Phase {
+        PHASES
+            .into_iter()
+            .zip(self.ends)
+            .find(|&(_, end)| end >= Some(place))
+            .map_or(Phase::Optimizer, |(phase, _)| phase)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
+use super::is_backward;
 use super::kernels::Call;
 use super::program::{Id, Kernel, Operation, Program};
 use super::schedule::Schedule;
@@ -11,31 +12,6 @@ use crate::step::{Activity, Kind, Recorder};
 
 /// The most buffers that one fused loop is taken to read.
 const MOST_OPERANDS: usize = 16;
-
-/// Asks for the block, and then records in its place what fills it when it is fullest, so that
-/// reports can name the tensors. Small ones go first, which cannot fail where the block did not.
-pub(super) fn launch(recorder: &mut Recorder, schedule: &Schedule, settings: &Settings, activity: Activity) {
-    let program = &schedule.program;
-    let Block { bytes, fullest, tensors, scratch } = Block::assign(schedule, &Fusion::of(schedule), settings);
-    recorder.activity = activity;
-    let whole = recorder.allocate(&[bytes], DType::Uint8, Kind::Temporary, "XLA's block of intermediates");
-    recorder.free(whole);
-
-    let mut parts: Vec<_> =
-        tensors.into_iter().map(|id| (size(&program[id]), Some(id))).chain([(scratch, None)]).collect();
-    parts.sort_unstable();
-    let results = program.results.iter().map(|&id| (0, Some(id)));
-    let mut buffers = Vec::new();
-    for (bytes, tensor) in parts.into_iter().chain(results) {
-        let Operation { shape, dtype, context, .. } = &program[tensor.unwrap_or(fullest)];
-        recorder.activity.layer = context.layer;
-        buffers.push(match tensor {
-            Some(_) => recorder.allocate(shape, *dtype, context.kind, context.role),
-            None => recorder.allocate(&[bytes], DType::Uint8, Kind::Temporary, "convolution workspace"),
-        });
-    }
-    buffers.into_iter().for_each(|buffer| recorder.free(buffer));
-}
 
 fn size(operation: &Operation) -> u64 {
     Bytes::of(&operation.shape, operation.dtype).map_or(u64::MAX, |bytes| bytes.0)
@@ -103,18 +79,47 @@ fn users(Schedule { program, order, .. }: &Schedule) -> (Vec<u32>, Vec<bool>) {
 }
 
 /// XLA's one allocation for all that is neither an argument nor a result.
-struct Block {
+pub(super) struct Block {
     bytes: u64,
     /// The operation during which it is full.
-    fullest: Id,
-    /// What is in it then.
-    tensors: Vec<Id>,
+    pub fullest: Id,
+    /// What is in it then, each with the operation that reads it last.
+    tensors: Vec<(Id, Id)>,
     scratch: u64,
 }
 
 impl Block {
-    fn assign(schedule: &Schedule, fusion: &Fusion, settings: &Settings) -> Self {
-        let program = &schedule.program;
+    /// Asks for the block, and then records in its place what fills it when it is fullest, so that
+    /// reports can name the tensors. Small ones go first, which cannot fail where the block did not.
+    pub fn record(mut self, recorder: &mut Recorder, program: &Program) {
+        let fullest = recorder.activity;
+        recorder.activity = Activity { layer: None, operation: "XlaLaunch", ..fullest };
+        let whole = recorder.allocate(&[self.bytes], DType::Uint8, Kind::Temporary, "XLA's block of intermediates");
+        recorder.free(whole);
+
+        recorder.activity = fullest;
+        self.tensors.sort_by_key(|&(id, _)| size(&program[id]));
+        let (small, large) =
+            self.tensors.split_at(self.tensors.partition_point(|&(id, _)| size(&program[id]) < self.scratch));
+        let allocate = |recorder: &mut Recorder, (id, reader): (Id, Id)| {
+            let (Operation { shape, dtype, context, .. }, reader) = (&program[id], program[reader].context);
+            let buffer = recorder.allocate(shape, *dtype, context.kind, context.role);
+            let is_saved = context.kind == Kind::Activation && is_backward(reader.phase);
+            let described = recorder.buffer_mut(buffer);
+            (described.layer, described.saved_by) = (context.layer, reader.layer.filter(|_| is_saved));
+            buffer
+        };
+        let mut buffers: Vec<_> = small.iter().map(|&tensor| allocate(recorder, tensor)).collect();
+        if self.scratch > 0 {
+            buffers.push(recorder.allocate(&[self.scratch], DType::Uint8, Kind::Temporary, "convolution workspace"));
+        }
+        let results = program.results.iter().map(|&result| (result, result));
+        buffers.extend(large.iter().copied().chain(results).map(|tensor| allocate(recorder, tensor)));
+        buffers.into_iter().for_each(|buffer| recorder.free(buffer));
+    }
+
+    pub fn of(schedule: &Schedule, settings: &Settings) -> Self {
+        let (program, fusion) = (&schedule.program, Fusion::of(schedule));
         let kernels: Vec<Id> = schedule.order.iter().copied().filter(|id| !fusion.is_fused[id.index()]).collect();
         let mut is_inside: Vec<bool> =
             program.operations.iter().map(|operation| has_own_buffer(operation.kernel)).collect();
@@ -142,7 +147,8 @@ impl Block {
         }
         let is_alive =
             |id: &Id| bytes(*id) > 0 && last_read[id.index()] >= peak_time && Some(*id) != overwritten_at_peak;
-        block.tensors = kernels.iter().copied().take(peak_time + 1).filter(is_alive).collect();
+        let alive = kernels.iter().copied().take(peak_time + 1).filter(is_alive);
+        block.tensors = alive.map(|id| (id, kernels[last_read[id.index()]])).collect();
         block
     }
 }
