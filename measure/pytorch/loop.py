@@ -112,12 +112,26 @@ def optimizer_for(model: nn.Module, run: Run) -> optim.Optimizer:
     return OPTIMIZERS[run.optimizer]([p for p in model.parameters() if p.requires_grad], **options)
 
 
+class FixedBuckets:
+    """Keeps DDP's first buckets. Rebuilding them reads indices back from the device, and the null device has none."""
+
+    def __init__(self, reducer: object) -> None:
+        self.reducer = reducer
+
+    def _rebuild_buckets(self) -> bool:
+        return False
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self.reducer, name)
+
+
 def parallel(model: nn.Module) -> nn.Module:
     """One of two ranks, with collectives that move nothing."""
     if not distributed.is_initialized():
         distributed.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
     wrapped = nn.parallel.DistributedDataParallel(model, device_ids=[0], init_sync=False)
     wrapped.register_comm_hook(None, noop_hook)
+    wrapped.reducer = FixedBuckets(wrapped.reducer)
     return wrapped
 
 

@@ -1,6 +1,8 @@
 //! What the model's Python code does that its graph does not show: how long names keep their
 //! tensors, and which operations work in place.
 
+use std::ops::Range;
+
 use crate::recover::{Binary, BlockId, Network, Op, Origin, TensorId, Unary};
 use crate::run::Activations;
 
@@ -56,11 +58,27 @@ impl Program {
     }
 }
 
-/// A tensor passed into a module is held by the caller until that module returns.
+/// The layer after which the name that carries a tensor from one layer to another lets go of it.
 fn held_until(network: &Network, made: usize, used: usize) -> usize {
-    let enclosing = std::iter::successors(network.layers[used].block, |&block: &BlockId| network.block(block).parent);
-    let entered = enclosing.map(|block| &network.block(block).layers).take_while(|layers| layers.start > made);
-    entered.last().map_or(used, |layers| layers.end - 1)
+    let (frame, call) = call_within(network, used, made);
+    let (_, source) = call_within(network, made, used);
+    // Arithmetic such as `x = x + f(x)` assigns the name again. Any other tensor that waits while
+    // something else runs has a name of its own, which lasts until the module's `forward` returns.
+    let is_reassigned = call.len() == 1 && matches!(network.layers[used].op, Op::Binary(_) | Op::MatMul | Op::Where);
+    if source.end < call.start && !is_reassigned && !network.blocks.is_empty() {
+        return frame.map_or(network.layers.len(), |block| network.block(block).layers.end) - 1;
+    }
+    // An argument is held by the caller until the call returns.
+    call.end - 1
+}
+
+/// The innermost block that holds both layers, and the layers of the call in it that runs `layer`.
+fn call_within(network: &Network, layer: usize, other: usize) -> (Option<BlockId>, Range<usize>) {
+    let (mut block, mut call) = (network.layers[layer].block, layer..layer + 1);
+    while let Some(inner) = block.map(|block| network.block(block)).filter(|block| !block.layers.contains(&other)) {
+        (block, call) = (inner.parent, inner.layers.clone());
+    }
+    (block, call)
 }
 
 /// Whether the result is neither a view of something that others use nor kept for its own gradient.

@@ -1,0 +1,105 @@
+"""Prints the tables of docs/accuracy.md.
+
+usage: python accuracy.py BINARY MODELS_DIR PEAKS.csv [--worst N]
+"""
+
+import argparse
+import csv
+import json
+import statistics
+import subprocess
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+REAL_CARDS = Path(__file__).resolve().parents[2] / "tests/data/accuracy"
+NULL_DEVICE = ["--gpu", "rtx3090", "--conv-workspace", "none"]
+STYLES = {"training": "training export", "legacy": "eval export", "default": "eval export"}
+
+
+@dataclass
+class Case:
+    group: str
+    what: str
+    errors: dict[str, float]  # empty if there was no answer
+    wrongly_fits: bool | None  # None if no failing capacity was measured
+
+
+def check(binary: str, model: Path, flags: list[str]) -> dict[str, Any]:
+    done = subprocess.run([binary, "check", str(model), *flags, "--format", "json"], capture_output=True, check=False)
+    report: dict[str, Any] = json.loads(done.stdout or "{}")
+    return report if report.get("verdict") != "unknown" else {}
+
+
+def null_device_case(binary: str, model: Path, row: dict[str, str]) -> Case:
+    flags = [*row["flags"].split(), *NULL_DEVICE]
+    peak = check(binary, model, [*flags, "--memory", "1024GiB"]).get("peak", {})
+    errors = {field: peak[field] / int(row[field]) - 1 for field in ("allocated", "reserved") if peak}
+    wrongly_fits = None
+    if row["fails_in"]:
+        wrongly_fits = check(binary, model, [*flags, "--memory", row["fails_in"]]).get("verdict") == "fits"
+    use = "inference" if "infer" in flags else STYLES[model.suffixes[-2][1:]]
+    return Case(f"{row['group']}, {use}", f"{model.name} {row['flags']}", errors, wrongly_fits)
+
+
+def percentiles(errors: list[float]) -> str:
+    sizes = sorted(map(abs, errors))
+    return f"{statistics.median(sizes):.1%} / {sizes[int(0.9 * len(sizes))]:.1%}"
+
+
+def print_null_device(cases: list[Case], worst: int) -> None:
+    groups = defaultdict(list)
+    for case in cases:
+        groups[case.group].append(case)
+    print("| Networks, file | Runs | No answer | `allocated` | `reserved` | Worst underestimate | Wrong `fits` |")
+    print("| --- | --- | --- | --- | --- | --- | --- |")
+    for name, group in sorted(groups.items()):
+        allocated, reserved = ([c.errors[field] for c in group if c.errors] for field in ("allocated", "reserved"))
+        verdicts = [case.wrongly_fits for case in group if case.wrongly_fits is not None]
+        wrong = f"{sum(verdicts)} of {len(verdicts)}" if verdicts else ""
+        figures = [percentiles(allocated), percentiles(reserved), f"{max(0, -min(allocated)):.1%}", wrong]
+        print("|", " | ".join([name, str(len(group)), str(len(group) - len(allocated)), *figures]), "|")
+    for case in sorted(cases, key=lambda case: -abs(case.errors.get("allocated", 1e9)))[:worst]:
+        print(f"{case.errors.get('allocated', float('inf')):+.1%} {case.what}")
+    for case in cases:
+        if case.wrongly_fits:
+            print("wrong fits:", case.what)
+
+
+def print_real_cards(binary: str) -> None:
+    errors, verdicts = defaultdict(list), defaultdict(list)
+    for row in read(REAL_CARDS / "real-cards.csv"):
+        report = check(binary, REAL_CARDS / row["model"], row["flags"].split())
+        verdicts[row["outcome"]].append(report["verdict"])
+        if row["outcome"] == "ran":
+            errors[row["source"]].append(report["peak"][row["field"]] / int(row["bytes"]) - 1)
+    print("\n| Source | Runs | Error | Worst underestimate |\n| --- | --- | --- | --- |")
+    for source, values in errors.items():
+        print(f"| {source} | {len(values)} | {percentiles(values)} | {-min(values):.1%} |")
+    for outcome, called in verdicts.items():
+        print(f"{outcome}:", {verdict: called.count(verdict) for verdict in sorted(set(called))})
+
+
+def read(path: Path) -> list[dict[str, str]]:
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("binary")
+    parser.add_argument("models", type=Path)
+    parser.add_argument("peaks", type=Path)
+    parser.add_argument("--worst", type=int, default=0, help="also list this many of the worst runs")
+    args = parser.parse_args()
+    runs = [(args.models / f"{row['model']}.{style}.onnx", row) for row in read(args.peaks) for style in STYLES]
+    with ThreadPoolExecutor(2) as pool:
+        cases = pool.map(lambda run: null_device_case(args.binary, *run), (run for run in runs if run[0].exists()))
+        print_null_device(list(cases), args.worst)
+    print_real_cards(args.binary)
+
+
+if __name__ == "__main__":
+    main()
