@@ -67,7 +67,7 @@ def main() -> None:
     plain, _ = peaks(net, template, run)
     out = csv.writer(sys.stdout, lineterminator="\n")
     out.writerow(["model", "flags", "memory", "checkpoint", "promised", "saved"])
-    worst = 0.0
+    errors = []
     for memory in (int(plain * share) // PAGE * PAGE for share in LIMITS):
         if remedy := advice(binary, model, run, memory):
             plan = remedy["flags"][1]
@@ -75,9 +75,11 @@ def main() -> None:
             os.environ["NULL_DEVICE_BYTES"] = str(memory)
             allocated, _ = peaks(net, network, dataclasses.replace(run, checkpoint=modules))
             out.writerow([name, run.flags(), memory, plan, remedy["saving"], plain - allocated])
-            worst = max(worst, abs(remedy["saving"] / (plain - allocated) - 1))
-    print(f"the worst saving is off by {worst:.1%}", file=sys.stderr)
-    sys.exit(worst > TOLERANCE)
+            errors.append(abs(remedy["saving"] / (plain - allocated) - 1))
+    if not errors:
+        sys.exit("no checkpoint plan fits any of the limits")
+    print(f"the worst saving is off by {max(errors):.1%}", file=sys.stderr)
+    sys.exit(max(errors) > TOLERANCE)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ use crate::run::{Run, RunFlags};
 /// Find the largest batch that fits
 #[derive(clap::Args)]
 #[command(mut_arg("gpu", |gpu| gpu.help("The card; or several, with commas; or `all` for the common ones [default: this machine's]")))]
-#[command(mut_arg("batch", |batch| batch.hide(true)))]
+#[command(mut_arg("batch", |batch| batch.help("Where the search begins. It does not limit the answer")))]
 #[command(after_help = "Examples:
   vramplan batch resnet50.onnx --gpu rtx3090
   vramplan batch unet.onnx --gpu t4 --size 512 --target-batch 64

@@ -3,7 +3,6 @@
 use serde::Serialize;
 
 use super::check::Report;
-use super::findings::describe_gap;
 use super::outcome::Planner;
 use super::search::{Family, accepted};
 use crate::error::{Error, Result};
@@ -68,7 +67,7 @@ impl Planner<'_> {
         let start = self.first_accepted(&batches, [self.model.shapes(run)?.batch, 2])?;
         let Some(batch) = self.largest(&batches, start, MOST_BATCH)? else {
             let smallest = batches.run(self.first_accepted(&batches, [1, start.min(2), start])?);
-            let check = self.nothing_fits(&smallest)?;
+            let check = self.check(&smallest)?;
             return Ok(LargestBatch {
                 batch: 0,
                 multiple_of_8: None,
@@ -111,18 +110,6 @@ impl Planner<'_> {
             }
         }
         self.step(&family.run(batches[0])).map(|_| batches[0])
-    }
-
-    /// The report that explains why a search found nothing, or the error if that is not sure.
-    pub(super) fn nothing_fits(&self, run: &Run) -> Result<Report> {
-        let outcome = self.outcome(run)?;
-        if outcome.step.gaps.is_empty() {
-            return self.report(run, &outcome);
-        }
-        let nodes: Vec<_> = outcome.step.gaps.iter().map(describe_gap).collect();
-        Err(Error::model(format!("part of the graph cannot be analysed: {}", nodes.join("; ")))
-            .at(self.model.name())
-            .with_hint("`vramplan check` gives a lower bound from the rest"))
     }
 
     /// The fewest steps that reach `target` samples per update. `largest` fits without accumulation.

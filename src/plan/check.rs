@@ -106,8 +106,7 @@ pub(crate) struct SuggestedCard {
 /// It never looks for a card on this machine. A graph that can be analysed only in part is no
 /// error: its verdict is [`Verdict::Unknown`].
 pub fn check(model: &Model, run: &Run) -> Result<Report> {
-    let planner = Planner::new(model, run)?;
-    planner.report(run, &planner.outcome(run)?)
+    Planner::new(model, run)?.check(run)
 }
 
 impl Report {
@@ -118,6 +117,10 @@ impl Report {
 }
 
 impl Planner<'_> {
+    pub(super) fn check(&self, run: &Run) -> Result<Report> {
+        self.report(run, &self.outcome(run)?)
+    }
+
     /// The whole report, with the searches that it takes: remedies, or cards if none is named.
     pub(crate) fn report(&self, run: &Run, outcome: &Outcome) -> Result<Report> {
         let mut report = Report { searched: true, ..self.diagnosis(run, outcome) };

@@ -64,7 +64,11 @@ pub(super) fn find(run: &Run, budget: &Budget, outcome: &Outcome, alive: &[Buffe
     findings
 }
 
-pub(super) fn describe_gap(gap: &Gap) -> String {
+pub(super) fn describe_gaps(gaps: &[Gap]) -> String {
+    gaps.iter().map(describe_gap).collect::<Vec<_>>().join("; ")
+}
+
+fn describe_gap(gap: &Gap) -> String {
     format!("{} ({}): {}", gap.node, gap.op, gap.reason)
 }
 

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 
+use super::findings::describe_gaps;
 use super::holdings::{Part, change};
 use super::outcome::{Planner, less_margin, margin};
 use crate::error::{Error, ErrorKind, Result};
@@ -86,7 +87,13 @@ impl<F: Family> Search<'_, F> {
             return Ok(probe);
         }
         let run = self.family.run(number);
-        let probe = accepted(self.planner.step(&run))?.map(|step| {
+        let step = accepted(self.planner.step(&run))?;
+        if let Some(step) = step.as_ref().filter(|step| !step.gaps.is_empty()) {
+            return Err(Error::model(format!("part of the graph cannot be analysed: {}", describe_gaps(&step.gaps)))
+                .at(self.planner.model.name())
+                .with_hint("`vramplan check` gives a lower bound from the rest"));
+        }
+        let probe = step.map(|step| {
             let usable = less_margin(self.planner.budget.capacity.unwrap_or(u64::MAX), margin(&run, &step));
             let (spare, headroom) = room(&step.trace, usable);
             Probe { fits: spare >= 0.0 && self.planner.fits(&run, &step), spare, headroom }

@@ -178,7 +178,7 @@ impl Planner<'_> {
         let number = self.largest(&sizes, start, most)?;
         let check = match number.map(|number| sizes.run(number)) {
             Some(run) => self.diagnosis(&run, &self.outcome(&run)?),
-            None => self.nothing_fits(&sizes.at(sizes.anchor.clone()))?,
+            None => self.check(&sizes.at(sizes.anchor.clone()))?,
         };
         let (size, fixed) = (number.map(|number| sizes.size(number)), sizes.fixed.as_ref());
         Ok(LargestSize { size, fixed: fixed.map(|error| error.message().to_owned()), steps: sizes.steps, check })

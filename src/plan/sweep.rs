@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::check::Scenario;
-use super::findings::describe_gap;
+use super::findings::describe_gaps;
 use super::outcome::{Peak, Planner, Verdict};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -84,7 +84,7 @@ impl Planner<'_> {
             Ok(outcome) => Ok(SweepRun {
                 reason: (outcome.verdict == Some(Verdict::Unknown)).then(|| match &outcome.step.gaps[..] {
                     [] => "the card shares its RAM with the system: give the free part with --memory".to_owned(),
-                    gaps => gaps.iter().map(describe_gap).collect::<Vec<_>>().join("; "),
+                    gaps => describe_gaps(gaps),
                 }),
                 batch: outcome.step.shapes.batch,
                 size: outcome.step.shapes.size,

@@ -29,7 +29,7 @@ pub(crate) fn section(page: &mut Page, remedies: &[Remedy]) {
     page.verbatim("Remedies", lines);
     let short: Vec<_> = short
         .iter()
-        .map(|remedy| format!("{} saves {} ({})", terminal(&remedy.change), remedy.saving, remedy.verdict))
+        .map(|remedy| format!("{} (saves {}, {})", terminal(&remedy.change), remedy.saving, remedy.verdict))
         .collect();
     let label = if enough.is_empty() { "Remedies" } else { "" };
     page.section(label, (!short.is_empty()).then(|| format!("Not enough alone: {}.", short.join("; "))));

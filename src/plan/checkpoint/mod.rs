@@ -16,6 +16,9 @@ use crate::run::Run;
 /// How far below the limit the estimate is aimed, try after try, to leave room for fragmentation.
 const ALLOWANCES: [f64; 10] = [0.0, 0.015, 0.03, 0.05, 0.08, 0.12, 0.17, 0.24, 0.35, 1.0];
 
+/// A longer list is no use to a person. Runs of blocks do the same in fewer.
+const MOST_CHECKPOINTS: usize = 256;
+
 /// A set of checkpoints.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Plan {
@@ -68,7 +71,7 @@ impl Planner<'_> {
 fn cheapest(profile: &Profile, cuts: &[Vec<Priced>], target: u64) -> Option<Plan> {
     let choices = cuts.iter().filter_map(|units| {
         let chosen: Vec<_> = profile.choose(units, target)?.into_iter().map(|index| &units[index]).collect();
-        Some((chosen.iter().map(|priced| priced.cost).sum::<f64>(), chosen))
+        (chosen.len() <= MOST_CHECKPOINTS).then(|| (chosen.iter().map(|priced| priced.cost).sum::<f64>(), chosen))
     });
     let (recomputed, chosen) = choices.min_by(|a, b| a.0.total_cmp(&b.0))?;
     Some(Plan { blocks: chosen.iter().map(|priced| priced.unit.spelling()).collect(), recomputed })
