@@ -84,7 +84,7 @@ pub(super) fn run(args: Args) -> Result<Answer> {
         (Format::Text, [one]) => report::search::batch(one, target),
         (Format::Text, _) => report::search::batch_table(&found, target),
         (Format::Json, [one]) if args.rendered => {
-            check::json_with_renderings(one, &report::search::batch(one, target), None)
+            check::json_with_renderings(one, &report::search::batch(one, target), "")
         }
         (Format::Json, [one]) => report::json(one),
         (Format::Json, _) => {

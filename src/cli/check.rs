@@ -65,7 +65,7 @@ pub(super) fn run(args: Args) -> Result<Answer> {
     };
     let text = match args.format {
         Format::Text => text(),
-        Format::Json if args.rendered => json_with_renderings(&report, &text(), Some(&html()?)),
+        Format::Json if args.rendered => json_with_renderings(&report, &text(), &html()?),
         Format::Json => report::json(&report),
         Format::Html => html()?,
     };
@@ -85,14 +85,14 @@ pub(super) fn status(verdict: Option<Verdict>) -> Status {
     }
 }
 
-/// The JSON document with `text`, free of colour, and `html` as two more fields.
-pub(super) fn json_with_renderings(result: &impl Serialize, text: &str, html: Option<&str>) -> String {
+/// The JSON document with `text`, free of colour, and `html`, empty if there is no page, as two more fields.
+pub(super) fn json_with_renderings(result: &impl Serialize, text: &str, html: &str) -> String {
     #[derive(Serialize)]
     struct Rendered<'a, T> {
         #[serde(flatten)]
         result: T,
         text: String,
-        html: Option<&'a str>,
+        html: &'a str,
     }
     report::json(&Rendered { result, text: anstream::adapter::strip_str(text).to_string(), html })
 }

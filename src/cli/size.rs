@@ -55,7 +55,7 @@ pub(super) fn run(args: Args) -> Result<Answer> {
         progress::spinning("searching", || planner.largest_size_in_multiples(&run, &args.hold, args.multiple_of))?;
     let text = match args.format {
         Format::Text => report::search::size(&found),
-        Format::Json if args.rendered => check::json_with_renderings(&found, &report::search::size(&found), None),
+        Format::Json if args.rendered => check::json_with_renderings(&found, &report::search::size(&found), ""),
         Format::Json => report::json(&found),
     };
     Ok(Answer { text, status: if found.size.is_some() { Status::Clear } else { Status::Finding } })

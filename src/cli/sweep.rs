@@ -63,7 +63,7 @@ pub(super) fn run(args: Args) -> Result<Answer> {
     let text = match args.format {
         Format::Text => report::sweep::text(&sweep),
         Format::Json if args.rendered => {
-            check::json_with_renderings(&sweep, &report::sweep::text(&sweep), Some(&report::html::sweep(&sweep)))
+            check::json_with_renderings(&sweep, &report::sweep::text(&sweep), &report::html::sweep(&sweep))
         }
         Format::Json => report::json(&sweep),
         Format::Csv => report::sweep::csv(&sweep),
