@@ -18,6 +18,7 @@ mod shape;
 mod step;
 
 pub use error::{Error, ErrorKind, Result};
+pub use explain::{Cause, Explanation, explain};
 pub use graph::Bytes;
 pub use model::Model;
 pub use plan::*;

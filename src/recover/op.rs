@@ -111,6 +111,41 @@ pub(crate) enum Op {
     Unknown(String),
 }
 
+impl Op {
+    /// The family of the operation, in PyTorch's words. Baselines store these names, so they must not change.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Conv { .. } => "convolution",
+            Self::Linear => "linear",
+            Self::MatMul => "matmul",
+            Self::Einsum => "einsum",
+            Self::Attention => "scaled_dot_product_attention",
+            Self::BatchNorm => "batch_norm",
+            Self::InstanceNorm => "instance_norm",
+            Self::GroupNorm { .. } => "group_norm",
+            Self::LayerNorm { .. } => "layer_norm",
+            Self::RmsNorm { .. } => "rms_norm",
+            Self::LocalResponseNorm => "local_response_norm",
+            Self::Unary(_) | Self::PRelu => "activation",
+            Self::Binary(_) | Self::Where => "arithmetic",
+            Self::Softmax { .. } => "softmax",
+            Self::Pool { .. } | Self::AdaptivePool(_) | Self::MaxUnpool => "pooling",
+            Self::Reduce { .. } => "reduction",
+            Self::Resize(_) => "interpolate",
+            Self::GridSample => "grid_sample",
+            Self::Pad { .. } => "pad",
+            Self::Concat { .. } => "cat",
+            Self::Split { .. } | Self::Slice { .. } | Self::Select { .. } | Self::Gather | Self::Scatter => "indexing",
+            Self::Reshape | Self::Transpose { .. } | Self::Expand => "reshape",
+            Self::Tile | Self::PixelShuffle | Self::Rearrange => "copy",
+            Self::Cast(_) => "to",
+            Self::Dropout => "dropout",
+            Self::Fill => "fill",
+            Self::Unknown(_) => "unknown",
+        }
+    }
+}
+
 /// A sliding window over the spatial axes.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Window {

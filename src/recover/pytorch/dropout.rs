@@ -1,19 +1,20 @@
 //! Puts back Dropout, which an export in eval mode leaves out, where a `Sequential` skips a number.
 
-use super::layers;
 use super::modules::Modules;
+use super::{layers, origin};
 use crate::graph::Graph;
 use crate::recover::{BlockId, Layer, Network, Op};
 
 pub(super) fn restore(network: &mut Network, modules: &mut Modules, graph: &Graph) {
-    // A file that has a Dropout node was exported in training mode, and has them all.
-    if graph.nodes.iter().any(|node| node.op == "Dropout" || node.int("training_mode") == Some(1)) {
+    if origin::is_in_training_mode(graph) {
         return;
     }
     let mut restored = 0;
     let mut remaining = std::mem::take(&mut network.layers).into_iter().peekable();
     while let Some(mut layer) = remaining.next() {
-        let follows = |next: &&Layer| next.inputs.first() == layer.outputs.first() && layer.outputs.len() == 1;
+        // An activation that an optimiser fused into a layer leaves a gap too.
+        let is_plain = layer.outputs.len() == 1 && !graph.node(layer.node).op.contains("Fused");
+        let follows = |next: &&Layer| is_plain && next.inputs.first() == layer.outputs.first();
         let skipped = remaining.peek().filter(follows).and_then(|next| skipped_module(modules, &layer, next));
         let dropout = skipped.and_then(|(parent, name)| {
             let block = Some(modules.child(parent, name.clone()));

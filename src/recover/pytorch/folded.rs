@@ -6,7 +6,7 @@ use super::modules::{Modules, weight_owner};
 use super::{layers, origin};
 use crate::graph::{Graph, Node, NodeId};
 use crate::recover::editor::Editor;
-use crate::recover::lower::is_made_up;
+
 use crate::recover::signature::{Call, Signature};
 use crate::recover::{BlockId, Layer, Network, Op, Origin, Padding, Unary};
 use crate::run::FoldedNorm;
@@ -21,51 +21,56 @@ pub(super) struct Folded {
 }
 
 pub(super) fn find(editor: &Editor<'_>, graph: &Graph, choice: FoldedNorm) -> Folded {
+    let node = |index: usize| graph.node(editor.layer(index).node);
     let weighted = || editor.live().filter(|&index| matches!(editor.op(index), Op::Conv { .. } | Op::Linear));
-    let shown: Vec<_> =
-        weighted().filter_map(|index| Some((index, evidence(graph, graph.node(editor.layer(index).node))?))).collect();
-    let has_norms = editor.live().any(|index| is_norm(editor.op(index)));
-    let possible = || weighted().filter(|&index| could_have_had_one(editor, index));
-    let nodes = |indices: &mut dyn Iterator<Item = usize>| indices.map(|index| editor.layer(index).node).collect();
-    let tampering = origin::tampering(graph).filter(|_| shown.is_empty());
-    match (choice, tampering) {
-        (FoldedNorm::None, _) => Folded::default(),
-        (FoldedNorm::All, _) => {
-            let nodes = nodes(&mut possible().chain(shown.iter().map(|&(index, _)| index)));
-            Folded { nodes, evidence: Some("--folded-norm all"), guess: None }
+    let shown: Vec<_> = weighted().filter_map(|index| Some((index, evidence(graph, node(index))?))).collect();
+    let mut possible: Vec<_> = weighted()
+        .filter(|&index| evidence(graph, node(index)).is_none() && could_have_had_one(editor, index))
+        .collect();
+    let mut folded = Folded { evidence: shown.first().map(|&(_, why)| why), ..Folded::default() };
+    match (choice, origin::tampering(graph)) {
+        (FoldedNorm::None, _) => return Folded::default(),
+        (FoldedNorm::All, _) => folded.evidence = Some("--folded-norm all"),
+        (_, Some(tampering)) => {
+            // A node with the exporter's notes speaks for itself. So does one that no optimiser has
+            // rewritten, in a file where other nodes kept their evidence.
+            possible.retain(|&index| Call::of(node(index)).is_none() && (shown.is_empty() || node(index).op != "Conv"));
+            if !possible.is_empty() {
+                folded.evidence = Some("the safer reading");
+                folded.guess = Some(format!(
+                    "the file {tampering}, so BatchNorm is assumed after {} that could have had one \
+                     (if there was none, pass --folded-norm none)",
+                    layers(possible.len())
+                ));
+            }
         }
-        (_, Some(tampering)) if possible().next().is_some() => {
-            let guess = format!(
-                "the file {tampering}, so BatchNorm is assumed after every convolution that could have had one \
-                 (if there was none, pass --folded-norm none)"
-            );
-            Folded { nodes: nodes(&mut possible()), evidence: Some("the safer reading"), guess: Some(guess) }
+        (_, None) => {
+            let has_norms = !shown.is_empty() || editor.live().any(|index| is_norm(editor.op(index)));
+            if !has_norms && !possible.is_empty() && !origin::is_in_training_mode(graph) {
+                let guess = "the network has no BatchNorm (if it was fused before the export, pass --folded-norm all)";
+                folded.guess = Some(guess.to_owned());
+            }
+            possible.clear();
         }
-        _ if shown.is_empty() && !has_norms && possible().next().is_some() => {
-            let guess = "the network has no BatchNorm (if it was fused before the export, pass --folded-norm all)";
-            Folded { guess: Some(guess.to_owned()), ..Folded::default() }
-        }
-        _ => Folded {
-            nodes: nodes(&mut shown.iter().map(|&(index, _)| index)),
-            evidence: shown.first().map(|&(_, why)| why),
-            guess: None,
-        },
     }
+    folded.nodes =
+        shown.iter().map(|&(index, _)| index).chain(possible).map(|index| editor.layer(index).node).collect();
+    folded
 }
 
 fn evidence(graph: &Graph, node: &Node) -> Option<&'static str> {
-    if let Some(call) = Call::of(node) {
-        return call.operation().contains("batch_norm").then_some("the exporter's notes on each node");
-    }
     let name_of = |position| node.input(position).map(|input| graph.value(input).name.as_str());
     let result = node.output(0).map_or("", |output| graph.value(output).name.as_str());
-    let is_folded_weight = |name: &str| {
-        is_made_up(name) && (name.starts_with("onnx::Conv") || name.bytes().all(|byte| byte.is_ascii_digit()))
-    };
-    if node.op.ends_with("Conv") && [1, 2].into_iter().all(|position| name_of(position).is_some_and(is_folded_weight)) {
-        Some("weights that the exporter renamed")
-    } else if name_of(1).is_some_and(|name| name.contains("ConvBnFusion")) {
+    let is_folded_weight =
+        |name: &str| name.starts_with("onnx::Conv") || name.bytes().all(|byte| byte.is_ascii_digit());
+    if name_of(1).is_some_and(|name| name.contains("ConvBnFusion")) {
         Some("weights that ONNX Runtime renamed")
+    } else if let Some(call) = Call::of(node) {
+        call.operation().contains("batch_norm").then_some("the exporter's notes on each node")
+    } else if node.op.ends_with("Conv")
+        && [1, 2].into_iter().all(|position| name_of(position).is_some_and(is_folded_weight))
+    {
+        Some("weights that the exporter renamed")
     } else if result.contains("/BatchNormalization") || result.starts_with("getitem") {
         Some("results that still bear the norm's name")
     } else {

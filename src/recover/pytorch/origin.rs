@@ -25,3 +25,8 @@ pub(super) fn tampering(graph: &Graph) -> Option<&'static str> {
         None
     }
 }
+
+/// Such a file has all its BatchNorm and Dropout layers.
+pub(super) fn is_in_training_mode(graph: &Graph) -> bool {
+    graph.nodes.iter().any(|node| node.op == "Dropout" || node.int("training_mode") == Some(1))
+}

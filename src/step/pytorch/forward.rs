@@ -5,7 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::autograd::{Hooks, Saved};
-use super::ops::{self, Call, Operand, Results};
+use super::ops::{Call, Operand, Results};
 use super::program::Program;
 use super::tensor::Tensor;
 use super::torch::Torch;
@@ -80,7 +80,7 @@ impl<'a> Module<'a> {
 
     fn run_layer(&mut self, torch: &mut Torch, shapes: &Shapes, index: usize) {
         let layer = &self.network.layers[index];
-        torch.work_on(Some(LayerId(index as u32)), ops::name(&layer.op));
+        torch.work_on(Some(LayerId(index as u32)), layer.op.name());
         for (output, result) in layer.outputs.iter().zip(self.results(torch, shapes, index).unwrap_or_default()) {
             self.values[output.0 as usize] = Some(result);
         }

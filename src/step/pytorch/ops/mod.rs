@@ -105,36 +105,3 @@ impl Torch {
         call.shapes.iter().map(result).collect()
     }
 }
-
-/// PyTorch's name for an operation.
-pub(super) fn name(op: &Op) -> &'static str {
-    match op {
-        Op::Conv { .. } => "convolution",
-        Op::Linear => "linear",
-        Op::MatMul => "matmul",
-        Op::Einsum => "einsum",
-        Op::Attention => "scaled_dot_product_attention",
-        Op::BatchNorm => "batch_norm",
-        Op::InstanceNorm => "instance_norm",
-        Op::GroupNorm { .. } => "group_norm",
-        Op::LayerNorm { .. } => "layer_norm",
-        Op::RmsNorm { .. } => "rms_norm",
-        Op::LocalResponseNorm => "local_response_norm",
-        Op::Unary(_) | Op::PRelu => "activation",
-        Op::Binary(_) | Op::Where => "arithmetic",
-        Op::Softmax { .. } => "softmax",
-        Op::Pool { .. } | Op::AdaptivePool(_) | Op::MaxUnpool => "pooling",
-        Op::Reduce { .. } => "reduction",
-        Op::Resize(_) => "interpolate",
-        Op::GridSample => "grid_sample",
-        Op::Pad { .. } => "pad",
-        Op::Concat { .. } => "cat",
-        Op::Split { .. } | Op::Slice { .. } | Op::Select { .. } | Op::Gather | Op::Scatter => "indexing",
-        Op::Reshape | Op::Transpose { .. } | Op::Expand => "reshape",
-        Op::Tile | Op::PixelShuffle | Op::Rearrange => "copy",
-        Op::Cast(_) => "to",
-        Op::Dropout => "dropout",
-        Op::Fill => "fill",
-        Op::Unknown(_) => "unknown",
-    }
-}
