@@ -42,10 +42,11 @@ pub(super) fn restore(network: Network, graph: &Graph, shapes: &Shapes, run: &Ru
         restore_biases(&mut network, graph, shapes);
     }
     names::rename_weights(&mut network);
-    if !network.layers.iter().any(|layer| layer.op == Op::Dropout) {
-        network
-            .guesses
-            .push("No Dropout, which the export drops: in training each adds up to 1.25 times its input.".to_owned());
+    if run.dropout.is_empty() && !network.layers.iter().any(|layer| layer.op == Op::Dropout) {
+        network.guesses.push(
+            "No Dropout, which the export drops: in training each adds up to 1.25 times its input (--dropout)."
+                .to_owned(),
+        );
         network.doubt += DROPOUT_DOUBT;
     }
     Ok(network)

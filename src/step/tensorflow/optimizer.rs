@@ -117,10 +117,7 @@ impl Update<'_> {
         let step = match optimizer {
             Optimizer::Sgd => self.p.scaled(gradient),
             Optimizer::SgdMomentum => self.blend(MOMENTUM, gradient),
-            Optimizer::SgdNesterov => {
-                let momentum = self.blend(MOMENTUM, gradient);
-                self.weighted_sum(momentum, gradient)
-            }
+            Optimizer::SgdNesterov => self.nesterov(),
             Optimizer::Adam | Optimizer::Adamw | Optimizer::Radam | Optimizer::Amsgrad | Optimizer::Nadam => {
                 self.adam(optimizer)
             }
@@ -145,6 +142,17 @@ impl Update<'_> {
         let old = self.read(self.weight);
         let new = self.p.minus(old, step);
         self.assign(self.weight, new)
+    }
+
+    /// Grappler works out the scaled gradient once for both of its uses.
+    fn nesterov(&mut self) -> Id {
+        let (slot, descent) = (self.slot(MOMENTUM), self.p.scaled(self.gradient));
+        let old = self.read(slot);
+        let kept = self.p.scaled(old);
+        let new = self.p.minus(kept, descent);
+        let new = self.assign(slot, new);
+        let ahead = self.p.scaled(new);
+        self.p.minus(ahead, descent)
     }
 
     fn adam(&mut self, optimizer: Optimizer) -> Id {
