@@ -56,6 +56,9 @@ pub(crate) struct Scenario {
     pub limit: Option<Limit>,
     /// A fraction of the capacity.
     pub margin: f64,
+    /// Whether guesses made the margin wider than usual.
+    #[serde(skip)]
+    pub is_widened: bool,
     /// The layers that the exporter had removed.
     pub restored: Vec<String>,
     pub assumptions: Vec<String>,
@@ -189,6 +192,7 @@ impl Planner<'_> {
             capacity: capacity.map(Bytes),
             limit: *limit,
             margin: (margin(run, step).0 * 1e6).round() / 1e6,
+            is_widened: run.margin.is_none() && step.doubt >= 0.001,
             restored: step.network.restored.iter().map(sentence).collect(),
             assumptions,
         }

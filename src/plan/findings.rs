@@ -15,7 +15,8 @@ use crate::run::Run;
 use crate::step::{Buffer, BufferId, Kind};
 
 /// The most findings of one rule. Nodes that could not be analysed are all listed.
-const MOST_PER_RULE: usize = 5;
+const MOST_PER_RULE: usize = 3;
+const MOST_ACTIVATIONS: usize = 5;
 
 /// Many CUDA kernels index with signed 32-bit integers.
 const MOST_ELEMENTS: u64 = i32::MAX as u64;
@@ -101,7 +102,9 @@ impl<'a> Evidence<'a> {
     fn tensors_past_the_card(&self) -> Vec<Finding> {
         let buffers = self.outcome.step.trace.buffers.iter();
         let too_large = buffers.filter(|buffer| buffer.kind != Kind::Workspace && self.exceeds_card(buffer));
-        self.about_largest("tensor-exceeds-card", too_large, |_| ", which alone is more than the limit".to_owned())
+        self.about_largest("tensor-exceeds-card", MOST_PER_RULE, too_large, |_| {
+            ", which alone is more than the limit".to_owned()
+        })
     }
 
     fn fragmentation(&self) -> Option<Finding> {
@@ -139,7 +142,10 @@ impl<'a> Evidence<'a> {
         let threshold = self.share_of_limit(FIXED_SHARE);
         let cost = |weight: &Buffer| weight.layer.map_or(0, |layer| most[layer.0 as usize]);
         let heavy = self.alive_buffers().filter(|buffer| buffer.kind == Kind::Weight && cost(buffer) > threshold);
-        largest(heavy).filter_map(|weight| Some(self.heavy_layer(weight.layer?, weight, cost(weight)))).collect()
+        largest(heavy)
+            .take(MOST_PER_RULE)
+            .filter_map(|weight| Some(self.heavy_layer(weight.layer?, weight, cost(weight))))
+            .collect()
     }
 
     fn heavy_layer(&self, layer: LayerId, weight: &Buffer, sum: u64) -> Finding {
@@ -169,7 +175,7 @@ impl<'a> Evidence<'a> {
                 && buffer.shape.len() > 1
                 && element_count(&buffer.shape).is_none_or(|count| count > MOST_ELEMENTS)
         });
-        self.about_largest("too-many-elements", buffers, |_| {
+        self.about_largest("too-many-elements", MOST_PER_RULE, buffers, |_| {
             ", and has 2^31 elements or more, which some CUDA kernels refuse".to_owned()
         })
     }
@@ -183,7 +189,7 @@ impl<'a> Evidence<'a> {
         let large = self.alive_buffers().filter(|buffer| {
             Part::of(buffer.kind) == Part::Activations && buffer.bytes >= threshold && !self.exceeds_card(buffer)
         });
-        self.about_largest("large-activation", large, |buffer| {
+        self.about_largest("large-activation", MOST_ACTIVATIONS, large, |buffer| {
             format!(", {:.0}% of the live tensors", buffer.bytes as f64 / peak * 100.0)
         })
     }
@@ -208,10 +214,11 @@ impl<'a> Evidence<'a> {
     fn about_largest(
         &self,
         rule: &'static str,
+        most: usize,
         buffers: impl Iterator<Item = &'a Buffer>,
         ending: impl Fn(&Buffer) -> String,
     ) -> Vec<Finding> {
-        largest(buffers).map(|buffer| self.about(rule, buffer, &ending(buffer))).collect()
+        largest(buffers).take(most).map(|buffer| self.about(rule, buffer, &ending(buffer))).collect()
     }
 
     fn about(&self, rule: &'static str, buffer: &Buffer, ending: &str) -> Finding {
@@ -240,10 +247,10 @@ impl<'a> Evidence<'a> {
     }
 }
 
-/// The largest few of `buffers`, no two of one layer.
+/// The largest first, and no two of one layer.
 fn largest<'a>(buffers: impl Iterator<Item = &'a Buffer>) -> impl Iterator<Item = &'a Buffer> {
     let mut buffers: Vec<_> = buffers.collect();
     buffers.sort_by_key(|buffer| (Reverse(buffer.bytes), buffer.kind));
     let mut seen = FxHashSet::default();
-    buffers.into_iter().filter(move |buffer| seen.insert(buffer.layer)).take(MOST_PER_RULE)
+    buffers.into_iter().filter(move |buffer| seen.insert(buffer.layer))
 }

@@ -143,7 +143,8 @@ pub(super) fn limit(scenario: &Scenario) -> Option<String> {
         (None, Some(gpu)) => format!(" from --memory, with the kernels of the {gpu}"),
         (None, None) => " from --memory".to_owned(),
     };
-    Some(format!("{capacity}{source}; margin {margin}"))
+    let why = if scenario.is_widened { ", widened for what is assumed" } else { "" };
+    Some(format!("{capacity}{source}; margin {margin}{why}"))
 }
 
 /// `in the backward pass of step 2, at conv2d_20 (Conv2DBackpropInput)`

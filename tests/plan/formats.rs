@@ -103,3 +103,33 @@ fn the_json_can_carry_the_text_and_the_page() {
         assert_eq!(all["html"], run(&net, command, &format!("{args} --format html")).stdout);
     }
 }
+
+#[test]
+fn the_documented_json_fields_are_all_there() {
+    let scenario = "model run gpu capacity limit margin restored assumptions";
+    let net = unet(3, 96);
+    let fields = |value: &serde_json::Value| value.as_object().unwrap().keys().cloned().collect::<Vec<_>>().join(" ");
+    for (command, pointer, expected) in [
+        (
+            "check",
+            "",
+            format!("schema_version verdict peak findings remedies breakdown peak_at failure cards {scenario}"),
+        ),
+        ("check", "/peak", "tensors allocated reserved device".into()),
+        ("check", "/findings/0", "rule layer shape bytes message".into()),
+        ("check", "/remedies/0", "name change flags without code saving verdict peak".into()),
+        ("check", "/breakdown", "weights optimizer gradients inputs activations workspace slack context".into()),
+        ("check", "/peak_at", "step phase layer operation".into()),
+        ("check", "/failure", "at layer role shape dtype bytes requested in_use largest_free".into()),
+        ("check", "/run", "framework mode batch size precision optimizer loss".into()),
+        ("check", "/limit", "total context reserve other_processes".into()),
+        ("batch", "", "schema_version batch multiple_of_8 power_of_two accumulation bound check".into()),
+        ("size", "", "schema_version size steps fixed check".into()),
+        ("sweep", "", format!("schema_version runs {scenario}")),
+        ("sweep", "/runs/0", "batch size verdict peak reason".into()),
+        ("tensors", "", format!("schema_version verdict at failure total tensors {scenario}")),
+        ("tensors", "/tensors/0", "name dtype shape bytes kind layer role held".into()),
+    ] {
+        assert_eq!(fields(json(&net, command, OOM).pointer(pointer).unwrap()), expected, "{command} {pointer}");
+    }
+}

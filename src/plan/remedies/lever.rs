@@ -74,7 +74,7 @@ impl Lever {
 
     /// Whether it is pulled only as far as the run needs.
     pub fn is_graded(self) -> bool {
-        matches!(self, Self::ValidationBatch | Self::Batch | Self::Checkpointing | Self::Size)
+        matches!(self, Self::ValidationBatch | Self::Batch | Self::Checkpointing | Self::LighterOptimizer | Self::Size)
     }
 
     /// Whether it changes where tensors go, and not which there are.
@@ -100,6 +100,7 @@ impl Puller<'_> {
             Lever::ValidationBatch => self.validation_batch(run),
             Lever::Batch => self.batch(run),
             Lever::Checkpointing => self.checkpointing(run),
+            Lever::LighterOptimizer => self.optimizer(run),
             Lever::Size => self.size(run),
             _ => Ok(self.switch(lever, run.clone())),
         };
@@ -142,14 +143,6 @@ impl Puller<'_> {
                 let words = if training { "mixed precision" } else { "half precision" };
                 return Some((run.clone(), format!("{words} ({})", run.precision), code.to_owned()));
             }
-            Lever::LighterOptimizer if training && run.optimizer != Optimizer::Sgd => {
-                let has_momentum = matches!(
-                    run.optimizer,
-                    Optimizer::SgdMomentum | Optimizer::SgdNesterov | Optimizer::Lion | Optimizer::Adagrad
-                );
-                run.optimizer = if has_momentum { Optimizer::Sgd } else { Optimizer::SgdMomentum };
-                (if has_momentum { "plain SGD" } else { "SGD with momentum" }, self.optimizer_code(&run)?)
-            }
             _ => return None,
         };
         Some((run, words.to_owned(), code))
@@ -185,6 +178,20 @@ impl Puller<'_> {
             format!("torch.optim.{class}(model.parameters(), lr{settings}{fused})"),
             format!("keras.optimizers.{legacy}{class}(lr{settings})"),
         ))
+    }
+
+    fn optimizer(&self, run: &Run) -> Result<Pulled> {
+        if run.mode != Mode::Train || run.optimizer == Optimizer::Sgd {
+            return Ok(None);
+        }
+        let with = |optimizer| Run { optimizer, ..run.clone() };
+        let keeps_momentum =
+            run.optimizer != Optimizer::SgdMomentum && self.planner.passes(&with(Optimizer::SgdMomentum))?;
+        let (run, words) = match keeps_momentum {
+            true => (with(Optimizer::SgdMomentum), "SGD with momentum"),
+            false => (with(Optimizer::Sgd), "plain SGD"),
+        };
+        Ok(self.optimizer_code(&run).map(|code| (run, words.to_owned(), code)))
     }
 
     fn validation_batch(&self, run: &Run) -> Result<Pulled> {
