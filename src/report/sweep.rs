@@ -101,7 +101,7 @@ pub(super) fn figure(sweep: &Sweep, run: &SweepRun) -> Option<Bytes> {
     run.peak.map(|peak| if sweep.scenario.capacity.is_some() { peak.allocated } else { peak.device })
 }
 
-/// Why some cells have no figure, or no verdict.
+/// Why some cells have no figure, no verdict, or a surprising one.
 pub(super) fn reasons(sweep: &Sweep) -> Vec<String> {
     let mut reasons = Vec::new();
     let mut seen = Vec::new();
@@ -114,6 +114,11 @@ pub(super) fn reasons(sweep: &Sweep) -> Vec<String> {
                 None => format!("Unknown: {reason}"),
             });
         }
+    }
+    let is_fragmented =
+        |run: &SweepRun| run.verdict == Some(Verdict::Oom) && figure(sweep, run) <= sweep.scenario.capacity;
+    if sweep.runs.iter().any(is_fragmented) {
+        reasons.push("A run that is oom below the limit fails because the free memory is in pieces.".to_owned());
     }
     reasons
 }

@@ -1,6 +1,6 @@
 use serde_json::Value;
 
-use crate::common::Net;
+use crate::common::{Net, repo, vramplan};
 use crate::nets::{dense, json, list, number, plain, unet};
 
 /// The remedies for a run, each checked by giving its flags back to the command.
@@ -79,4 +79,23 @@ fn a_data_set_on_the_card_and_a_large_validation_batch_have_their_own() {
     assert_eq!(fitting(&remedies(&plain(1, 8), args))[0], "stream-data");
     let args = "--size 256 --memory 1GiB --val-batch 256";
     assert_eq!(fitting(&remedies(&plain(1, 64), args))[0], "smaller-validation-batch");
+}
+
+#[test]
+fn checkpoint_plans_save_what_pytorch_saves() {
+    let mut rows = csv::Reader::from_path(repo("tests/data/plan/checkpoints.csv")).unwrap();
+    let rows: Vec<(String, String, u64, String, u64, f64)> = rows.deserialize().map(Result::unwrap).collect();
+    assert!(rows.len() >= 8);
+    for (model, flags, memory, plan, _, saved) in rows {
+        let file = if model == "resnet50" { "accuracy/resnet50.legacy" } else { "plan/classic_unet.training" };
+        let check = |more: &str| {
+            let args = format!("check tests/data/{file}.onnx {flags} --memory {memory} --margin 5% {more}");
+            let fixed = ["--gpu", "rtx3090", "--conv-workspace", "none", "--no-remedies", "--format", "json"];
+            vramplan(&args.split_whitespace().chain(fixed).collect::<Vec<_>>()).json()
+        };
+        let (before, after) = (check(""), check(&format!("--checkpoint {plan}")));
+        let promised = number(&before["peak"]["tensors"]) - number(&after["peak"]["tensors"]);
+        assert!((promised as f64 / saved - 1.0).abs() < 0.05, "{plan}: {promised} against {saved}");
+        assert!(before["verdict"] == "oom" && after["verdict"] != "oom", "{plan}");
+    }
 }
