@@ -48,7 +48,8 @@ def with_parts(template: nn.Module, parts: list[str]) -> tuple[nn.Module, str]:
     """The network with each `first..last` as a module of its own, and the names of those modules."""
     traced = fx.symbolic_trace(template.train())
     nodes, names = list(traced.graph.nodes), names_by_node(traced.graph)
-    stretch, end = {}, 0
+    stretch: dict[fx.Node, int] = {}
+    end = 0
     for index, part in enumerate(parts):
         first, _, last = part.partition("..")
         start = min(place for place, own in enumerate(names) if first in own)

@@ -19,7 +19,8 @@ const TEMPLATES: [(&str, &str); 3] = [
 ];
 
 pub(crate) fn check(report: &Report, timeline: &Timeline, inventory: &Inventory, network: &Network) -> String {
-    let parts = report.breakdown.0.iter().filter(|(_, bytes)| *bytes > Bytes(0));
+    // Empty parts stay, as the list is also the legend of the chart.
+    let parts = report.breakdown.0.iter();
     let findings =
         report.findings.iter().map(|finding| context! { rule => finding.rule, message => plain(&finding.message) });
     let remedies = report.remedies.iter().map(|remedy| {
