@@ -54,6 +54,7 @@ pub(super) fn unfold(network: &mut Network, graph: &Graph, shapes: &Shapes, choi
                 let weights = weights(network, channels);
                 layer.inputs.truncate(2);
                 norm = network.split_off(&mut layer, Op::BatchNorm, weights).map(|norm| Layer { name, ..norm });
+                network.tensors[layer.outputs[0].0 as usize].name = format!("{}/output", layer.name);
             }
         }
         network.layers.push(layer);

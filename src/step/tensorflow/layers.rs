@@ -141,7 +141,11 @@ impl<'a> Builder<'a> {
                 Op::BatchNorm | Op::LayerNorm { .. } | Op::GroupNorm { .. } | Op::InstanceNorm | Op::RmsNorm { .. },
                 _,
             ) => {
+                let first = p.operations.len();
                 let normalized = self.norm(layer, inputs, shape)?;
+                let elements = self.program[normalized].elements;
+                let small = self.program.operations[first..].iter_mut().filter(|small| small.elements < elements);
+                small.for_each(|small| small.context.role = "statistics");
                 self.program.cast(normalized, dtype)
             }
             (Op::Unary(function), _) => p.unary(*function, x),

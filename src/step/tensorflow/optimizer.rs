@@ -119,7 +119,7 @@ impl Update<'_> {
             Optimizer::SgdMomentum => self.blend(MOMENTUM, gradient),
             Optimizer::SgdNesterov => self.nesterov(),
             Optimizer::Adam | Optimizer::Adamw | Optimizer::Radam | Optimizer::Amsgrad | Optimizer::Nadam => {
-                self.adam(optimizer)
+                self.adam(optimizer, is_legacy)
             }
             Optimizer::Adamax => self.adamax(),
             Optimizer::Rmsprop | Optimizer::RmspropMomentum => {
@@ -155,10 +155,11 @@ impl Update<'_> {
         self.p.minus(ahead, descent)
     }
 
-    fn adam(&mut self, optimizer: Optimizer) -> Id {
-        let mut first = self.approach(FIRST, self.gradient);
+    fn adam(&mut self, optimizer: Optimizer, is_legacy: bool) -> Id {
+        let average = if is_legacy { Self::blend } else { Self::approach };
+        let mut first = average(self, FIRST, self.gradient);
         let square = self.p.square(self.gradient);
-        let mut second = self.approach(SECOND, square);
+        let mut second = average(self, SECOND, square);
         if optimizer == Optimizer::Amsgrad {
             let slot = self.slot(LARGEST);
             let old = self.read(slot);
