@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use crate::error::Result;
 use crate::graph::{Graph, NodeId};
 use crate::recover::{Layer, LayerId, Network, Op, recover};
-use crate::run::{FoldedNorm, Framework, Keras, Loss, Run};
+use crate::run::{FoldedNorm, Framework, Keras, Loss, Mode, Run};
 use crate::shape::{Shaper, Shapes};
 use crate::step::{self, Architecture, Job, Trace, Traced};
 
@@ -21,7 +21,7 @@ pub struct Model {
 }
 
 /// The options that decide which network is recovered from a file.
-type Reading = (Framework, FoldedNorm, Option<Keras>, Vec<String>);
+type Reading = (Framework, Mode, FoldedNorm, Option<Keras>, Vec<String>);
 
 /// One run of a model, traced but not yet put through an allocator.
 #[derive(Debug)]
@@ -108,7 +108,7 @@ impl Model {
     }
 
     fn network(&self, shapes: &Shapes, framework: Framework, run: &Run) -> Result<Arc<Network>> {
-        let reading = (framework, run.folded_norm, run.keras, run.dropout.clone());
+        let reading = (framework, run.mode, run.folded_norm, run.keras, run.dropout.clone());
         let mut networks = self.networks.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, network)) = networks.iter().find(|(known, _)| *known == reading) {
             return Ok(network.clone());

@@ -31,7 +31,7 @@ def comparable(events: Iterable[Event]) -> list[Event]:
 
 def measured(net: Net, run: Run) -> list[Event]:
     reset_device(run)
-    torch.cuda.memory._record_memory_history(context=None, stacks="python")
+    torch.cuda.memory._record_memory_history(context=None, stacks="python", clear_history=True)
     loop(net.build().to("meta"), net.shape[0], run)
     signs = {"alloc": 1, "free_completed": -1}
     events = torch.cuda.memory._snapshot()["device_traces"][0]

@@ -62,9 +62,14 @@ impl Lowering<'_> {
         }
         let op = operators::read(node, self.shapes);
         let positions = if op == Op::Fill { SmallVec::new() } else { operand_positions(node) };
-        let values = positions.into_iter().filter_map(|position| node.input(position));
+        let is_spelt_out =
+            |position, value| op == Op::BatchNorm && position > 2 && self.provenances.stored(value).is_none();
+        let values: SmallVec<[ValueId; 5]> = positions
+            .into_iter()
+            .filter_map(|position| node.input(position).filter(|&value| !is_spelt_out(position, value)))
+            .collect();
         let mut inputs: SmallVec<[TensorId; 3]> =
-            values.enumerate().map(|(index, value)| self.operand(value, use_of(&op, index), id)).collect();
+            values.into_iter().enumerate().map(|(index, value)| self.operand(value, use_of(&op, index), id)).collect();
         if matches!(op, Op::Select { .. }) {
             inputs.truncate(1);
         }

@@ -29,6 +29,8 @@ pub(crate) fn recover(graph: &Graph, shapes: &Shapes, framework: Framework, run:
         Framework::Pytorch => pytorch::restore(network, graph, shapes, &signature, run),
         Framework::Tensorflow => keras::restore(network, graph, shapes, run)?,
     };
-    network.add_dropout(&run.dropout)?;
+    if !run.denies_dropout() {
+        network.add_dropout(&run.dropout)?;
+    }
     Ok(network)
 }

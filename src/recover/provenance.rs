@@ -58,7 +58,9 @@ impl Provenances {
             needed[index] =
                 node.outputs.iter().flatten().any(|&output| wanted[output.0 as usize] && is_computed(output));
             if needed[index] {
-                operands(node).for_each(|operand| wanted[operand.0 as usize] = true);
+                // The statistics of a BatchNorm without running ones are spelt out, but its kernel finds them itself.
+                let count = if node.op == "BatchNormalization" { 3 } else { usize::MAX };
+                operands(node).take(count).for_each(|operand| wanted[operand.0 as usize] = true);
             }
         }
         needed

@@ -44,6 +44,11 @@ impl Run {
         }
     }
 
+    /// Whether the user says that the model has no Dropout beyond what its file shows.
+    pub(crate) fn denies_dropout(&self) -> bool {
+        self.dropout == ["none"]
+    }
+
     /// The run that gives the validation pass its shapes, if there is such a pass.
     pub(crate) fn validation(&self) -> Option<Self> {
         (self.val_batch.is_some() || self.val_size.is_some()).then(|| {

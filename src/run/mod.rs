@@ -146,7 +146,7 @@ pub struct Run {
     #[arg(long, value_enum, default_value_t, help_heading = READING)]
     pub folded_norm: FoldedNorm,
 
-    /// Layers that a Dropout follows, which an export in eval mode leaves out. Repeatable
+    /// Layers that a Dropout follows, which an export in eval mode leaves out; or `none`. Repeatable
     #[arg(long, value_name = "PATTERN", value_delimiter = ',', help_heading = READING)]
     pub dropout: Vec<String>,
 

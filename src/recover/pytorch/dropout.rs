@@ -4,10 +4,20 @@ use super::modules::Modules;
 use super::{layers, origin};
 use crate::graph::Graph;
 use crate::recover::{BlockId, Layer, Network, Op};
+use crate::run::{Mode, Run};
 
-pub(super) fn restore(network: &mut Network, modules: &mut Modules, graph: &Graph) {
-    if origin::is_in_training_mode(graph) {
+/// The largest underestimate measured from files exported in eval mode, rounded up (docs/accuracy.md).
+const LOST_DROPOUT_DOUBT: f64 = 0.03;
+
+pub(super) fn restore(network: &mut Network, modules: &mut Modules, graph: &Graph, run: &Run) {
+    if origin::is_in_training_mode(graph) || run.denies_dropout() {
         return;
+    }
+    if run.mode == Mode::Train && run.dropout.is_empty() {
+        network.doubt += LOST_DROPOUT_DOUBT;
+        network.guesses.push(
+            "there is no further Dropout, which an export in eval mode would hide (--dropout adds it)".to_owned(),
+        );
     }
     let mut restored = 0;
     let mut remaining = std::mem::take(&mut network.layers).into_iter().peekable();

@@ -176,17 +176,20 @@ fn settle_bias(
     false
 }
 
-/// The dynamo exporter names the norm's module. Otherwise, in a `Sequential`, it has the next number.
+/// The dynamo exporter names the norm's module. Otherwise it gets the usual name: the next number in a
+/// `Sequential`, and `bn1` after `conv1`.
 fn norm_module(modules: &mut Modules, layer: &Layer, node: &Node) -> Option<BlockId> {
     if Call::of(node).is_some_and(|call| call.operation().contains("batch_norm")) {
         return modules.of_node(node);
     }
     let own = layer.block?;
-    let path =
-        match modules.path(own).rsplit_once('.').and_then(|(outer, last)| Some((outer, last.parse::<u32>().ok()?))) {
-            Some((outer, number)) => format!("{outer}.{}", u64::from(number) + 1),
-            None => format!("{}.norm", modules.path(own)),
-        };
+    let (outer, last) = modules.path(own).split_at(modules.path(own).rfind('.').map_or(0, |dot| dot + 1));
+    let name = match (last.parse::<u32>(), last.strip_prefix("conv")) {
+        (Ok(number), _) => (u64::from(number) + 1).to_string(),
+        (_, Some(suffix)) => format!("bn{suffix}"),
+        _ => format!("{last}.bn"),
+    };
+    let path = format!("{outer}{name}");
     Some(modules.child(modules.parent(own), path))
 }
 
@@ -196,7 +199,7 @@ fn split_off_norm(
     channels: u64,
     module: Option<(BlockId, &str)>,
 ) -> Option<Layer> {
-    let name = module.map_or_else(|| format!("{}.norm", layer.name), |(_, path)| path.to_owned());
+    let name = module.map_or_else(|| format!("{}.bn", layer.name), |(_, path)| path.to_owned());
     let vectors = [
         ("weight", Origin::Parameter),
         ("bias", Origin::Parameter),

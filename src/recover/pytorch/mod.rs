@@ -28,7 +28,7 @@ pub(super) fn restore(
     let mut modules = Modules::default();
     modules.place(&mut network, graph, signature);
     folded.restore(&mut network, &mut modules, graph, shapes, signature);
-    dropout::restore(&mut network, &mut modules, graph);
+    dropout::restore(&mut network, &mut modules, graph, run);
     modules.into_blocks(&mut network);
     network
 }

@@ -49,7 +49,7 @@ impl Torch {
 
     /// Under autocast the log-softmax stays in low precision, and `nll_loss` makes an fp32 copy of it.
     fn cross_entropy(&mut self, output: &Tensor, target: &Tensor) -> Tensor {
-        let logarithms = self.softmax(output, output.dtype);
+        let logarithms = self.softmax(output, output.dtype, true);
         let wide = self.widened(&logarithms);
         let [loss, weight] = [(); 2].map(|()| self.result(Layout::contiguous(&[]), wide.dtype));
         self.track("nll_loss_backward", &[&wide], &[&wide, target, &weight], loss, |torch, back| back.fresh(torch))
@@ -61,6 +61,7 @@ impl Torch {
         let each = self.like(target);
         let loss = if averaged { self.result(Layout::contiguous(&[]), output.dtype) } else { each };
         self.track("binary_cross_entropy_backward", &[&output], &[&output, target], loss, |torch, back| {
+            let _sigmoid_and_error = [(); 2].map(|()| torch.like(&back.saved[0]));
             smallvec![Some(torch.like(&back.saved[0]))]
         })
     }
@@ -110,7 +111,7 @@ impl Torch {
     fn dice(&mut self, output: &Tensor, target: &Tensor) -> Tensor {
         let (chance, mask) = match target.dtype {
             DType::Int64 => {
-                let chance = self.softmax(output, self.wide_type(output));
+                let chance = self.softmax(output, self.wide_type(output), false);
                 let mask = self.extra(output.shape(), chance.dtype, "one-hot target");
                 (chance, mask)
             }

@@ -18,9 +18,13 @@ use crate::graph::Bytes;
 use crate::run::Activations;
 use training::Session;
 
+/// Without gradients the peak depends on how long the model's own variables live, which no export
+/// records. With the base margin, this covers the largest measured underestimate (docs/accuracy.md).
+const UNSEEN_NAMES_DOUBT: f64 = 0.2;
+
 pub(super) fn trace(job: &Job<'_>) -> Result<Traced> {
     let mut session = Session::start(job)?;
-    session.run()?;
+    let peaks_without_gradients = session.run();
     // Taken while the model is still alive, so that what lasts is never freed.
     let trace = session.torch.memory.recorder.take().finish()?;
     let mut traced = Traced { trace, ..Traced::default() };
@@ -31,6 +35,10 @@ pub(super) fn trace(job: &Job<'_>) -> Result<Traced> {
             "LeakyReLU runs with inplace=True; without it the step keeps {} more (say which with --activations)",
             Bytes(spared)
         ));
+    }
+    if peaks_without_gradients {
+        traced.doubt += UNSEEN_NAMES_DOUBT;
+        traced.assumptions.push("under no_grad, the model's code lets go of its tensors as most code does".to_owned());
     }
     if job.run.ddp {
         traced.assumptions.push(

@@ -67,7 +67,9 @@ impl<'a> Session<'a> {
         Ok(Self { job, torch, module, float, autocast, names: Names::default(), _lasting: lasting, buckets, optimizer })
     }
 
-    pub fn run(&mut self) -> Result<()> {
+    /// Returns whether the peak falls in inference or validation.
+    pub fn run(&mut self) -> bool {
+        let mut validation_peak = None;
         for step in 1..=STEPS {
             self.torch.set_activity(Activity { step, ..Activity::default() });
             match self.job.run.mode {
@@ -75,10 +77,12 @@ impl<'a> Session<'a> {
                 Mode::Infer => self.infer(),
             }
             if let Some(shapes) = self.job.validation.filter(|_| step % 2 == 0) {
+                let before = self.torch.memory.peak();
                 self.validate(shapes);
+                validation_peak = Some(self.torch.memory.peak()).filter(|&peak| peak > before).or(validation_peak);
             }
         }
-        Ok(())
+        self.job.run.mode == Mode::Infer || validation_peak == Some(self.torch.memory.peak())
     }
 
     fn infer(&mut self) {

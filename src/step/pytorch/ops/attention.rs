@@ -96,7 +96,7 @@ impl Torch {
         if let Some(mask) = mask {
             scores = self.binary(Binary::Add, Operand::Tensor(&scores), Operand::Tensor(mask), &scores_shape)?;
         }
-        scores = self.softmax(&scores, DType::Float32);
+        scores = self.softmax(&scores, DType::Float32, false);
         let y = self.matmul(&scores, &value, shape);
         self.autocast = autocast;
         Some(self.cast(&y, operands[0].dtype))

@@ -65,7 +65,7 @@ impl Torch {
             Op::Binary(Binary::Add) if call.in_place => self.add_in_place(x, second?),
             Op::Binary(function) => self.binary(*function, *call.operands.first()?, *call.operands.get(1)?, shape)?,
             Op::Where => self.choose(x, rest, shape, call.dtype),
-            Op::Softmax { .. } => self.softmax(x, self.wide_type(x)),
+            Op::Softmax { log, .. } => self.softmax(x, self.wide_type(x), *log),
             Op::Pool { kind, .. } => self.pool(*kind, x, shape),
             Op::AdaptivePool(kind) => self.adaptive_pool(*kind, x, shape),
             Op::Reduce { kind, axes } => self.reduce(*kind, x, axes, shape),

@@ -5,6 +5,7 @@ use smallvec::{SmallVec, smallvec};
 use super::linear::kept_for_the_other;
 use crate::graph::DType;
 use crate::recover::{Binary, Unary};
+use crate::step::Kind;
 use crate::step::pytorch::autograd::{Backward, Grads};
 use crate::step::pytorch::layout::{Format, Layout};
 use crate::step::pytorch::tensor::Tensor;
@@ -209,13 +210,22 @@ impl Torch {
     }
 
     /// Softmax and its logarithm. From fp16 the kernel writes fp32 directly; from bf16 it casts first.
-    pub fn softmax(&mut self, x: &Tensor, dtype: DType) -> Tensor {
+    pub fn softmax(&mut self, x: &Tensor, dtype: DType, log: bool) -> Tensor {
         let x = if x.dtype == DType::Bfloat16 { self.cast(x, dtype) } else { x.clone() };
         let y = self.result(Layout::contiguous(x.shape()), dtype);
         self.staged(&x, Format::Contiguous);
-        self.track("softmax_backward", &[&x], &[&y], y.clone(), |torch, back| {
+        self.track("softmax_backward", &[&x], &[&y], y.clone(), move |torch, back| {
             let grads = back.fresh(torch);
-            torch.staged(back.grad(), Format::Contiguous);
+            // The plain softmax's kernel starts from the product of the gradient and the result.
+            let product = (!log).then(|| {
+                torch.allocate(
+                    Layout::following(back.grad().shape(), &[&back.grad().layout]),
+                    dtype,
+                    Kind::Temporary,
+                    "product",
+                )
+            });
+            torch.staged(product.as_ref().unwrap_or(back.grad()), Format::Contiguous);
             grads
         })
     }

@@ -1,0 +1,65 @@
+//! Peaks that were measured with PyTorch; tests/data/accuracy/README.md says how.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use crate::common::{repo, vramplan};
+
+fn rows(file: &str) -> Vec<HashMap<String, String>> {
+    csv::Reader::from_path(repo("tests/data/accuracy").join(file)).unwrap().deserialize().map(Result::unwrap).collect()
+}
+
+fn check(model: &str, flags: &str, more: &[&str]) -> Value {
+    let flags: Vec<&str> = flags.split(' ').collect();
+    vramplan(&[&["check", model, "--no-remedies", "--format", "json"], &flags[..], more].concat()).json()
+}
+
+fn error(report: &Value, field: &str, truth: &str) -> f64 {
+    report["peak"][field].as_f64().unwrap() / truth.parse::<f64>().unwrap() - 1.0
+}
+
+#[test]
+fn peaks_agree_with_pytorch_on_the_null_device() {
+    let null_device = ["--gpu", "rtx3090", "--conv-workspace", "none", "--memory"];
+    let mut misses = Vec::new();
+    for row in rows("null-device.csv") {
+        let report = check(&row["model"], &row["flags"], &[&null_device[..], &["1024GiB"]].concat());
+        let (allocated, reserved) =
+            (error(&report, "allocated", &row["allocated"]), error(&report, "reserved", &row["reserved"]));
+        if report["verdict"] != "fits" || allocated.abs() > 0.01 || reserved.abs() > 0.06 {
+            misses.push(format!("{} {}: {allocated:+.3} {reserved:+.3}", row["model"], row["flags"]));
+        }
+        if !row["fails_in"].is_empty() {
+            let report = check(&row["model"], &row["flags"], &[&null_device[..], &[&row["fails_in"]]].concat());
+            assert_ne!(report["verdict"], "fits", "{row:?}");
+        }
+    }
+    assert!(misses.is_empty(), "{misses:#?}");
+}
+
+#[test]
+fn verdicts_and_peaks_agree_with_real_cards() {
+    let mut errors: HashMap<String, Vec<f64>> = HashMap::new();
+    for row in rows("real-cards.csv") {
+        let report = check(&format!("tests/data/accuracy/{}", row["model"]), &row["flags"], &[]);
+        assert_eq!(report["verdict"] == "oom", row["outcome"] == "oom", "{row:?}");
+        if row["outcome"] == "ran" {
+            errors.entry(row["source"].clone()).or_default().push(error(&report, &row["field"], &row["bytes"]).abs());
+        }
+    }
+    for (source, most) in [("xmem", 0.04), ("milabench", 0.01)] {
+        let errors = errors.get_mut(source).unwrap();
+        errors.sort_by(f64::total_cmp);
+        assert!(errors[errors.len() / 2] < most, "{source}: {errors:?}");
+    }
+}
+
+#[test]
+fn a_unet_at_full_resolution_fails_and_names_its_widest_layers() {
+    let flags = "--gpu rtx3070 --batch 2 --size 1024 --loss bce";
+    let report = check("models/unet.onnx", flags, &[]);
+    assert_eq!(report["verdict"], "oom");
+    let widest = report["findings"].as_array().unwrap().iter().find(|finding| finding["layer"] == "up.3.0").unwrap();
+    assert_eq!(widest["shape"], serde_json::json!([2, 128, 1024, 1024]));
+}
