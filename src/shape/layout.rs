@@ -77,8 +77,8 @@ pub(super) fn channel_axis(graph: &Graph, dims: &[Dim], expected: Option<Expecte
     let is_last = match (dims[1].fixed(), dims[last].fixed()) {
         (None, Some(_)) => true,
         (Some(_), None) => false,
-        (Some(5..), Some(..=4)) => true,
-        (Some(..=4), Some(5..)) => false,
+        (Some(16..), Some(..=4)) => true,
+        (Some(..=4), Some(16..)) => false,
         _ => ["tf2onnx", "keras"].iter().any(|name| graph.producer.contains(name)),
     };
     if is_last { last } else { 1 }

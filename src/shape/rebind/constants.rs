@@ -1,9 +1,11 @@
 //! Reads tensors that were made to the input's measure: expansions, anchors, grids and masks.
 
+use rustc_hash::FxHashSet;
+
 use super::slice::concat_axis;
 use super::study::Study;
 use super::{Adapter, Length, Pattern, Stretch};
-use crate::graph::{Graph, Node, Source, ValueId};
+use crate::graph::{Graph, Node, Source, Value, ValueId};
 
 /// What a value is made of. One made of several has the last nature among them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,10 +18,13 @@ pub(super) enum Nature {
 }
 
 pub(super) fn natures(graph: &Graph) -> Vec<Nature> {
-    let own = |value: &crate::graph::Value| match value.source {
-        Source::Constant(_) => Nature::Folded,
-        Source::Initializer(_) if is_named_after_a_node(&value.name) => Nature::Folded,
-        Source::Initializer(_) => Nature::Weight,
+    // The dynamo exporter lists the module's own tensors, as `target='blocks.0.pos_embed'`.
+    let signature = graph.metadata.iter().find(|(key, _)| key.ends_with("graph_signature"));
+    let listed: Option<FxHashSet<&str>> = signature.map(|(_, text)| text.split('\'').skip(1).step_by(2).collect());
+    let is_folded = |name: &str| listed.as_ref().map_or_else(|| is_named_after_a_node(name), |own| !own.contains(name));
+    let own = |value: &Value| match &value.source {
+        Source::Initializer(stored) if !stored.shape.is_empty() && !is_folded(&value.name) => Nature::Weight,
+        Source::Initializer(_) | Source::Constant(_) => Nature::Folded,
         Source::Input { .. } | Source::Node(_) => Nature::Data,
     };
     let mut natures: Vec<Nature> = graph.values.iter().map(own).collect();
@@ -84,6 +89,17 @@ pub(super) fn expand(study: &Study, node: &Node) -> Option<Adapter> {
     // Small results may be parts of a shape, and must keep their elements.
     let is_number = study.exported.elements(output).is_some() && study.natures[data.0 as usize] == Nature::Folded;
     (!is_number).then(|| Adapter::one((0..to.len()).map(length).collect()))
+}
+
+/// A `zeros_like`: a blank tensor with the batch and the size of earlier ones.
+pub(super) fn blank(study: &Study, node: &Node) -> Option<Adapter> {
+    let output = node.output(0).filter(|&output| study.shape(output).len() > 2)?;
+    let shape = study.shape(output);
+    if !(0..shape.len()).all(|axis| node.input(0).is_some_and(|target| study.is_written(target, axis))) {
+        return None;
+    }
+    let pattern: Pattern = (0..shape.len()).map(|axis| study.namesake(output, axis)).collect();
+    pattern[2..].iter().all(Option::is_some).then(|| Adapter::one(pattern))
 }
 
 /// For a node that fails in a probe: stretches its constant operands along with its data.

@@ -61,19 +61,23 @@ fn with_spatial(study: &Study, node: &Node, spatial: impl Fn(usize) -> Length) -
     Some(Adapter::Outputs(vec![pattern; node.outputs.len()]))
 }
 
+pub(super) fn is_named_adaptive(node: &Node) -> bool {
+    let names = [Some(node.name.as_str()), torch_class(node), node.note("pkg.torch.onnx.fx_node")];
+    names.into_iter().flatten().any(|name| name.to_lowercase().contains("adaptive"))
+}
+
 /// Exporters write adaptive pooling as a plain pool, with the kernel that gave the wanted size.
 pub(super) fn adaptive_pool<'g>(study: &mut Study<'g>, node: &'g Node) -> Option<Adapter> {
     let (from, to, kernel) = (study.shape(node.input(0)?), study.shape(node.output(0)?), node.ints("kernel_shape")?);
     let covers_input = from[2..].iter().zip(kernel).all(|(&length, &kernel)| length == kernel as u64);
     let is_plain = node.ints("pads").unwrap_or_default().iter().all(|&pad| pad == 0)
         && node.text("auto_pad").is_none_or(|mode| !mode.starts_with("SAME"));
-    let named = |text: &str| text.to_lowercase().contains("adaptive");
     let is_adaptive = match torch_class(node) {
         _ if !study.size_is_baked() || !is_plain => false,
-        Some(class) if class.contains("Pool") => named(class),
-        _ if named(&node.name) || node.note("pkg.torch.onnx.fx_node").is_some_and(named) => true,
+        Some(class) if class.contains("Pool") => class.starts_with("Adaptive"),
+        _ if is_named_adaptive(node) => true,
         // Nobody writes a pool that does nothing.
-        _ if from == to && kernel.iter().all(|&length| length == 1) => true,
+        _ if from == to && node.outputs.len() == 1 && kernel.iter().all(|&length| length == 1) => true,
         // The last of a network's 2x2 pools may happen to cover its input.
         _ if covers_input && !study.sliding_kernels.contains(kernel) => {
             study.guess("A pool that covers its whole input was taken to do so at any size", node);

@@ -8,6 +8,7 @@
 
 mod constants;
 mod image;
+mod positions;
 mod reshape;
 mod slice;
 mod study;
@@ -89,6 +90,8 @@ pub(super) enum Adapter {
     Outputs(Vec<Pattern>),
     /// The node's constant operands are stretched to match its data, and then its own rule applies.
     Operands(Vec<Stretch>),
+    /// The node's own rule would quietly keep the exported size, so these axes must keep theirs.
+    Only(Vec<(Length, u64)>),
 }
 
 #[derive(Debug)]
@@ -105,10 +108,28 @@ impl Adapter {
     }
 
     pub fn apply(&self, table: &mut Table, graph: &Graph, node: &Node, rule: Rule) -> Result<(), Stop> {
-        let stretches = match self {
-            Self::Outputs(patterns) => return table.apply(graph, node, |call| outputs(call, patterns, rule)),
-            Self::Operands(stretches) => stretches,
-        };
+        match self {
+            Self::Outputs(patterns) => table.apply(graph, node, |call| outputs(call, patterns, rule)),
+            Self::Operands(stretches) => Self::stretched(stretches, table, |table| table.apply(graph, node, rule)),
+            Self::Only(axes) => table.apply(graph, node, |call| {
+                for (axis, exported) in axes {
+                    let length = axis.evaluate(call.table)?;
+                    if length != *exported {
+                        return Err(Stop::Clash(format!(
+                            "its stored positions suit an axis of {exported}, not {length}"
+                        )));
+                    }
+                }
+                rule(call)
+            }),
+        }
+    }
+
+    fn stretched(
+        stretches: &[Stretch],
+        table: &mut Table,
+        apply: impl Fn(&mut Table) -> Result<(), Stop>,
+    ) -> Result<(), Stop> {
         let mut weights = Vec::new();
         for stretch in stretches {
             let Some(before) = table.get(stretch.operand).cloned() else { continue };
@@ -117,7 +138,7 @@ impl Adapter {
             table.set(stretch.operand, Output::new(shape, before.dtype));
             weights.extend(stretch.is_weight.then_some((stretch.operand, before)));
         }
-        let applied = table.apply(graph, node, rule);
+        let applied = apply(table);
         weights.into_iter().rev().for_each(|(weight, before)| table.restore(weight, before));
         applied
     }
@@ -132,7 +153,8 @@ fn fill(pattern: &Pattern, own: &[u64], table: &Table) -> Result<Dims, Stop> {
 }
 
 fn outputs(call: &Call, patterns: &[Pattern], rule: Rule) -> Answer {
-    let own = if patterns.iter().flatten().any(Option::is_none) { rule(call)? } else { smallvec![] };
+    let needs_rule = call.node.op == "ConstantOfShape" || patterns.iter().flatten().any(Option::is_none);
+    let own = if needs_rule { rule(call)? } else { smallvec![] };
     let input = call.input(0)?;
     let output = |(index, pattern)| {
         let shape = fill(pattern, own.get(index).map_or(&[], |own: &Output| &own.shape), call.table)?;
@@ -140,7 +162,9 @@ fn outputs(call: &Call, patterns: &[Pattern], rule: Rule) -> Answer {
             return Err(Stop::Clash(format!("{} cannot be reshaped to {}", spell(&input.shape), spell(&shape))));
         }
         let are_indices = index == 1 && call.node.op == "MaxPool";
-        Ok(Output::new(shape, if are_indices { DType::Int64 } else { input.dtype }))
+        let dtype =
+            own.get(index).map_or(if are_indices { DType::Int64 } else { input.dtype }, |own: &Output| own.dtype);
+        Ok(Output::new(shape, dtype))
     };
     patterns.iter().enumerate().map(output).collect()
 }

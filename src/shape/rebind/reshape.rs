@@ -184,8 +184,6 @@ pub(super) fn as_strided(study: &Study, node: &Node) -> Option<Adapter> {
     let Source::Node(flatten) = study.graph.value(flat).source else { return None };
     let flatten = study.graph.node(flatten);
     let original = flatten.input(0).filter(|_| flatten.op == "Reshape" && study.shape(flat).len() == 1)?;
-    let indices_are_baked =
-        !(0..shape.len()).any(|axis| node.input(1).is_some_and(|indices| study.varies(indices, axis)));
-    (shape.len() > 1 && study.shape(original) == shape && indices_are_baked)
+    (shape.len() > 1 && study.shape(original) == shape && !study.varies_at_all(node.input(1)?))
         .then(|| Adapter::one((0..shape.len()).map(|axis| Some(Length::of(original, axis))).collect()))
 }

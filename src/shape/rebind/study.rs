@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::constants::{self, Nature};
-use super::{Adapter, Length, Rebinding, image, reshape, slice};
+use super::{Adapter, Length, Rebinding, image, positions, reshape, slice};
 use crate::graph::{Dims, Graph, Node, ValueId};
 use crate::run::{InputLayout, Run, Size};
 use crate::shape::Shaper;
@@ -111,7 +111,12 @@ impl<'g> Study<'g> {
         }
         let mut adapter = match node.op.as_str() {
             "Reshape" | "Flatten" => reshape::reshape(self, node),
-            "Gather" => reshape::as_strided(self, node),
+            "Gather" => reshape::as_strided(self, node).or_else(|| positions::gather(self, node)),
+            "GatherND" | "GatherElements" | "GridSample" => positions::sample(self, node),
+            "ScatterND" | "ScatterElements" => positions::scatter(self, node),
+            "ConstantOfShape" => constants::blank(self, node),
+            "AffineGrid" => positions::affine_grid(self, node),
+            "Col2Im" => positions::fold(self, node),
             "Resize" => image::resize(self, node),
             "Pad" => image::pad(self, node),
             "Conv" | "com.microsoft.FusedConv" => image::same_padding(self, node),
@@ -196,6 +201,10 @@ impl<'g> Study<'g> {
         self.changing_probes(value, axis).any(|index| self.probes[index].baked)
     }
 
+    pub fn varies_at_all(&self, value: ValueId) -> bool {
+        self.probes.iter().any(|probe| probe.table.shape(value) != self.exported.shape(value))
+    }
+
     pub fn size_is_baked(&self) -> bool {
         self.probes[1..].iter().any(|probe| probe.baked)
     }
@@ -247,7 +256,11 @@ impl<'g> Study<'g> {
     /// The same axis of the first tensor in which it had this length, and followed the input.
     pub fn namesake(&self, value: ValueId, axis: usize) -> Option<Length> {
         let shape = self.shape(value);
-        self.first_of_length.get(&(shape.len(), axis, shape[axis])).map(|&first| Length::of(first, axis))
+        self.first_of_length(shape.len(), axis, shape[axis])
+    }
+
+    pub fn first_of_length(&self, rank: usize, axis: usize, length: u64) -> Option<Length> {
+        self.first_of_length.get(&(rank, axis, length)).map(|&first| Length::of(first, axis))
     }
 
     pub fn guess(&mut self, reading: &'static str, node: &'g Node) {
