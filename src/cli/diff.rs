@@ -1,11 +1,41 @@
 //! `vramplan diff`.
 
+use std::path::PathBuf;
+
 use super::Answer;
-use crate::error::{Error, Result};
+use super::sweep::progress;
+use crate::cards;
+use crate::error::Result;
+use crate::gate::{self, render::Format};
+use crate::run::{Run, RunFlags, Share};
 
+/// Compare two models: the change in peak and in largest batch, and the layers responsible
 #[derive(clap::Args)]
-pub(super) struct Args {}
+#[command(after_help = "Examples:
+  vramplan diff old.onnx new.onnx --gpu t4 --batch 8 --size 512
+  vramplan diff old.onnx new.onnx --max-growth 5% --format markdown")]
+pub(super) struct Args {
+    /// The ONNX file before the change
+    old: PathBuf,
 
-pub(super) fn run(_args: Args) -> Result<Answer> {
-    Err(Error::option("this command is not available"))
+    /// The ONNX file after it
+    new: PathBuf,
+
+    /// Exit with 1 if the allocated peak grows by more than this, such as 5%
+    #[arg(long, value_name = "SHARE")]
+    max_growth: Option<Share>,
+
+    /// The form of the report
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+
+    #[command(flatten)]
+    run: RunFlags,
+}
+
+pub(super) fn run(args: Args) -> Result<Answer> {
+    let mut run = Run::from(args.run);
+    run.gpu = run.gpu.or_else(|| Some(cards::detect()?.id));
+    let results = progress::spinning("comparing", || gate::diff(&args.old, &args.new, run, args.max_growth))?;
+    Ok(super::gate::answer(&results, args.format))
 }

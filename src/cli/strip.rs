@@ -1,11 +1,39 @@
 //! `vramplan strip`.
 
-use super::Answer;
+use std::path::PathBuf;
+
+use super::{Answer, Status};
 use crate::error::{Error, Result};
+use crate::graph::Bytes;
+use crate::model::Model;
+use crate::report::escape;
+use crate::{gate, onnx};
 
+/// Write a copy of a model without its weights, small enough to commit, that gives the same reports
 #[derive(clap::Args)]
-pub(super) struct Args {}
+#[command(after_help = "Examples:
+  vramplan strip resnet50.onnx
+  vramplan strip build/unet.onnx -o models/unet.onnx")]
+pub(super) struct Args {
+    /// The ONNX file
+    model: PathBuf,
 
-pub(super) fn run(_args: Args) -> Result<Answer> {
-    Err(Error::option("this command is not available"))
+    /// Where to write the copy [default: MODEL.stripped.onnx]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+pub(super) fn run(args: Args) -> Result<Answer> {
+    let name = args.model.to_string_lossy();
+    let stripped = onnx::strip(&args.model).map_err(|error| error.at(&name))?;
+    // A file that would not load is refused here, not after it has been committed.
+    Model::from_bytes(&name, stripped.clone())?;
+    let output = args.output.unwrap_or_else(|| args.model.with_extension("stripped.onnx"));
+    if output.canonicalize().is_ok_and(|output| args.model.canonicalize().is_ok_and(|model| model == output)) {
+        return Err(Error::option(format!("--output is {name} itself, whose weights would be lost"))
+            .with_hint("give another path"));
+    }
+    gate::replace(&output, &stripped)?;
+    let text = format!("Wrote {}, {}.\n", escape::terminal(&output.to_string_lossy()), Bytes(stripped.len() as u64));
+    Ok(Answer { text, status: Status::Clear })
 }

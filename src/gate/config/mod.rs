@@ -1,0 +1,111 @@
+//! The gate's file: from its bytes to the checks that it asks for.
+
+mod keys;
+mod schema;
+mod yaml;
+
+use std::borrow::Cow;
+
+pub(crate) use keys::Limits;
+use keys::{GPU, Settings};
+pub(crate) use schema::schema;
+use yaml::Section;
+
+use crate::error::{Error, Result};
+use crate::graph::MIB;
+use crate::run::Run;
+
+pub(crate) const MOST_BYTES: u64 = MIB;
+/// Models times scenarios times cards.
+pub(super) const MOST_CHECKS: usize = 10_000;
+
+#[derive(Debug)]
+pub(crate) struct Config {
+    pub baseline: Option<String>,
+    pub entries: Vec<Entry>,
+}
+
+/// One entry of `models`.
+#[derive(Debug)]
+pub(crate) struct Entry {
+    /// A path or a glob, relative to the file, with `/` between its parts.
+    pub path: String,
+    pub checks: Vec<Check>,
+}
+
+/// One scenario on one card.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Check {
+    pub name: Option<String>,
+    pub run: Run,
+    pub limits: Limits,
+    /// The run, as flags of `vramplan check`.
+    pub flags: String,
+}
+
+impl Config {
+    /// Touches no file, so it can be fuzzed.
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        if bytes.len() as u64 > MOST_BYTES {
+            return Err(Error::limit("it is larger than 1 MiB, which is the limit"));
+        }
+        let top = yaml::parse(&decode(bytes))?;
+        let models = top.children.as_deref().filter(|models| !models.is_empty());
+        let models = models
+            .ok_or_else(|| Error::option("it lists no models").with_hint("`vramplan init` writes a starter file"))?;
+        let defaults = top.defaults.clone().unwrap_or_default();
+        let mut room = MOST_CHECKS;
+        let entry = |(index, model): (usize, &Section)| {
+            let path = model.text("path").filter(|path| !path.is_empty());
+            let path = path.ok_or_else(|| Error::option(format!("models[{index}] has no 'path'")))?.replace('\\', "/");
+            let checks = checks(model.clone(), &defaults, &mut room)
+                .map_err(|error| error.at(format_args!("models[{index}] ({path})")))?;
+            Ok(Entry { path, checks })
+        };
+        let entries = models.iter().enumerate().map(entry).collect::<Result<_>>()?;
+        Ok(Self { baseline: top.text("baseline").map(str::to_owned), entries })
+    }
+}
+
+/// UTF-8, or UTF-16 behind its mark. Anything else was most likely saved by an old Windows editor.
+pub(super) fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (_, _, true) => encoding_rs::WINDOWS_1252.decode(bytes).0,
+        (text, ..) => text,
+    }
+}
+
+pub(super) fn too_many_checks() -> Error {
+    Error::limit(format!("models, scenarios and cards make more than {MOST_CHECKS} checks, which is the limit"))
+}
+
+/// A scenario's keys come before its model's, and those before the defaults.
+fn checks(mut model: Section, defaults: &Section, room: &mut usize) -> Result<Vec<Check>> {
+    model.inherit(defaults);
+    let scenarios = model.children.take().filter(|scenarios| !scenarios.is_empty());
+    let mut checks = Vec::new();
+    for mut scenario in scenarios.unwrap_or_else(|| vec![Section::default()]) {
+        let names: Vec<&str> = [model.text("name"), scenario.text("name")].into_iter().flatten().collect();
+        let name = (!names.is_empty()).then(|| names.join(" "));
+        scenario.inherit(&model);
+        let cards = scenario.settings.remove(GPU).unwrap_or_default();
+        for index in 0..cards.len().max(1) {
+            *room = room.checked_sub(1).ok_or_else(too_many_checks)?;
+            scenario.settings.insert(GPU, cards.get(index).cloned().into_iter().collect());
+            checks.push(check(name.clone(), &scenario.settings)?);
+        }
+    }
+    Ok(checks)
+}
+
+fn check(name: Option<String>, settings: &Settings) -> Result<Check> {
+    let (run, limits, flags) = keys::resolve(settings).map_err(Error::option)?;
+    let has_card = run.memory.is_some() || run.gpu.as_ref().is_some_and(|gpu| !gpu.eq_ignore_ascii_case("none"));
+    let lack = match limits {
+        _ if has_card => return Ok(Check { name, run, limits, flags }),
+        Limits { min_batch: Some(_), .. } => "'min-batch' needs a 'gpu' or a 'memory' to fit in",
+        Limits { budget: None, max_growth: None, .. } => "it has nothing to keep to, so it could never fail",
+        _ => return Ok(Check { name, run, limits, flags }),
+    };
+    Err(Error::option(lack).with_hint("set 'gpu', 'memory', 'budget' or 'max-growth', here or under 'defaults'"))
+}

@@ -1,0 +1,36 @@
+//! For a terminal or a job's log.
+
+use crate::gate::{Results, Standing};
+use crate::plan::Verdict;
+use crate::report::escape::terminal;
+use crate::report::table;
+use crate::report::text::{DIM, Page, paint, verdict_style};
+
+pub(super) fn render(results: &Results) -> String {
+    let plain = |text: &str| terminal(text).into_owned();
+    let mut page = Page::default();
+    for check in &results.checks {
+        let figures = Some(check.figures()).filter(|figures| !figures.is_empty());
+        page.verbatim(&label(check.status), [plain(&check.title())].into_iter().chain(figures));
+        let (sentences, rows) = (check.sentences(), check.layer_rows());
+        page.section("", sentences.iter().map(|sentence| plain(sentence)));
+        let rows: Vec<Vec<String>> =
+            rows.iter().map(|row| vec![plain(&row[0]), plain(&row[1]), paint(DIM, plain(&row[2]))]).collect();
+        page.verbatim("", table::lines(&rows, "><"));
+        page.gap();
+    }
+    for path in &results.removed {
+        page.verbatim("REMOVED", [plain(path)]);
+    }
+    page.gap();
+    format!("{}\n{}\n", page.finish(), plain(&results.summary()))
+}
+
+fn label(status: Standing) -> String {
+    let like = match status {
+        Standing::Pass => Verdict::Fits,
+        Standing::Fail => Verdict::Oom,
+        Standing::Error => Verdict::Unknown,
+    };
+    paint(verdict_style(Some(like)), status.word())
+}

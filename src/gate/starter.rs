@@ -1,0 +1,93 @@
+//! Writes a first `vramplan.yaml`, from the models in a folder.
+
+use std::path::Path;
+
+use super::files;
+use crate::error::{Error, ErrorKind, Result};
+use crate::graph::{GIB, spell};
+use crate::model::Model;
+use crate::plan::{Outcome, Planner};
+use crate::report::escape;
+use crate::run::{Run, Size};
+
+/// For a file that leaves its size open, by the number of spatial axes. The first that it takes is used.
+const USUAL_LENGTHS: [&[u64]; 3] = [&[16000, 16384, 1024], &[512, 256, 224, 572], &[96, 64, 128]];
+
+/// The text of the file, and how many models it lists.
+pub(crate) fn starter(folder: &Path, gpu: &str) -> Result<(String, usize)> {
+    let paths = files::expand(folder, "**/*.onnx")?;
+    if paths.is_empty() {
+        return Err(Error::io(format!(
+            "there is no .onnx file in {}",
+            Path::new(".").join(folder).components().as_path().display()
+        ))
+        .with_hint("export a model first; `vramplan strip` makes a copy that is small enough to commit"));
+    }
+    let entries: Vec<String> = paths.iter().map(|path| entry(folder, path, gpu)).collect();
+    let text = format!(
+        "\
+# `vramplan gate` checks these models. For completion in an editor: vramplan init --schema
+version: 1
+
+# Any flag of `vramplan check` is a key, here or under a model.
+defaults:
+  gpu: {gpu}  # or a list, such as [t4, a100-40gb]; `vramplan gpus` names them
+  optimizer: adam
+  precision: fp32
+  max-growth: 5%  # against --base REV, or the baseline that --update-baseline writes
+  # fail-on-tight: true  # also fail a run that fits only without the safety margin
+
+models:
+{}
+  # - path: more/*.onnx  # a glob
+  #   min-batch: 8  # a batch that must fit
+  #   scenarios:
+  #     - {{name: train, batch: 8, precision: amp-fp16}}
+  #     - {{name: serve, batch: 1, mode: infer}}
+",
+        entries.join("\n")
+    );
+    Ok((text, paths.len()))
+}
+
+fn entry(folder: &Path, path: &str, gpu: &str) -> String {
+    let is_plain = path.chars().all(|c| c.is_ascii_alphanumeric() || "_./-".contains(c));
+    let mut text =
+        format!("  - path: {}\n", if is_plain { path.to_owned() } else { serde_json::json!(path).to_string() });
+    let model = crate::onnx::strip(&folder.join(path)).and_then(|graph| Model::from_bytes(path, graph));
+    match model.and_then(|model| first_run(&model, gpu)) {
+        Ok((outcome, is_open)) => {
+            let (shapes, device) = (&outcome.step.shapes, outcome.peak.device);
+            text += &format!("    batch: {}  # set this to the batch that you train with\n", shapes.batch);
+            if !shapes.size.is_empty() {
+                let remark = if is_open { "  # a guess: the file leaves the size open" } else { "" };
+                text += &format!("    size: {}{remark}\n", spell(&shapes.size));
+            }
+            let budget = (device.0 + device.0 / 10).div_ceil(GIB);
+            text + &format!("    # budget: {budget}GiB  # it takes {device} with these settings\n")
+        }
+        // It stays in the list: a model that cannot be checked must not pass unseen.
+        Err(error) => text + &format!("    # To do: {}\n", escape::terminal(&error.to_string())),
+    }
+}
+
+/// The first run that works, and whether its size had to be guessed.
+fn first_run(model: &Model, gpu: &str) -> Result<(Outcome, bool)> {
+    let mut run = Run { gpu: Some(gpu.to_owned()), ..Run::default() };
+    let planner = Planner::new(model, &run)?;
+    let declared = model.shaper().file_size(&run);
+    let is_open = declared.contains(&None);
+    let mut refusal = Error::option("give its size");
+    // BatchNorm cannot train on one value for each channel, so a batch of 1 may be refused.
+    for batch in [None, Some(2)] {
+        for &length in USUAL_LENGTHS[declared.len().clamp(1, 3) - 1] {
+            run.batch = batch;
+            run.size = is_open.then(|| Size(declared.iter().map(|fixed| fixed.unwrap_or(length)).collect()));
+            match planner.outcome(&run) {
+                Err(error) if error.kind() == ErrorKind::Shape => refusal = error,
+                outcome => return outcome.map(|outcome| (outcome, is_open)),
+            }
+        }
+    }
+    Err(refusal)
+}
