@@ -28,7 +28,7 @@ use serde::Serialize;
 
 use crate::error::{Error, Result};
 use crate::model::Model;
-use crate::run::{Run, Share};
+use crate::run::{Run, Share, Size};
 
 pub(crate) const CONFIG_FILE: &str = "vramplan.yaml";
 const BASELINE_FILE: &str = "vramplan.baseline.json";
@@ -104,8 +104,12 @@ pub(crate) fn run(config_path: &Path, revision: Option<&str>, update: bool) -> R
 }
 
 /// Compares two files under one run.
-pub(crate) fn diff(old: &Path, new: &Path, run: Run, max_growth: Option<Share>) -> Result<Results> {
+pub(crate) fn diff(old: &Path, new: &Path, mut run: Run, max_growth: Option<Share>) -> Result<Results> {
     let (old, new) = (Model::open(old)?, Model::open(new)?);
+    // A file that leaves its size open is run at the other's.
+    let [old_size, new_size] =
+        [&old, &new].map(|model| model.shaper().file_size(&run).into_iter().collect::<Option<_>>());
+    run.size = run.size.or(old_size.xor(new_size).map(Size).filter(|_| run.input.is_empty()));
     let before = Profile::of(&old, &run)?;
     let label = run.gpu.clone().unwrap_or_default();
     let check = Check { run, limits: Limits { max_growth, ..Limits::default() }, ..Check::default() };

@@ -105,13 +105,7 @@ impl Footprint {
         let weight = layer.inputs.iter().map(tensor).find(|tensor| tensor.origin == Origin::Parameter);
         let [weight, output] = [weight, layer.outputs.first().map(tensor)]
             .map(|tensor| tensor.and_then(|tensor| tensor.shape_in(&step.shapes)).map(spell).unwrap_or_default());
-        Self {
-            name: layer.name.clone(),
-            op: format!("{:?}", layer.op).split([' ', '(']).next().unwrap_or_default().to_lowercase(),
-            weight,
-            output,
-            bytes: Bytes(bytes),
-        }
+        Self { name: layer.name.clone(), op: layer.op.name().to_owned(), weight, output, bytes: Bytes(bytes) }
     }
 }
 

@@ -27,6 +27,7 @@ fn other_spellings_mean_the_same() {
     let edits = [
         ("# Café", "\u{feff}---\nversion: 1"),
         ("\n", "\r\n"),
+        (": ", ":\u{a0}"),
         ("64x64", "64"),
         ("64x64", "[64, 64]"),
         ("20GiB", "20 gib"),
@@ -55,7 +56,7 @@ fn a_mistake_is_an_error_with_its_line() {
         ("size: 64x64", "budget: 1GiB", &["line 6", "given twice"]),
         ("size: 64x64", "batch: [1, 2]", &["line 5", "scenarios"]),
         ("size: 64x64", "precision: fp33", &["line 5", "amp-fp16"]),
-        ("    size", "\tsize", &["line 5"]),
+        ("    size", "\tsize", &["line 5", "not tabs"]),
         ("# Café", "version: 2", &["line 1", "upgrade"]),
         ("path: models/net.onnx", "name: net", &["no 'path'"]),
         (PLAIN, "models: [models/net.onnx]", &["could never fail"]),

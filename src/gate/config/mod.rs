@@ -49,7 +49,8 @@ impl Config {
         if bytes.len() as u64 > MOST_BYTES {
             return Err(Error::limit("it is larger than 1 MiB, which is the limit"));
         }
-        let top = yaml::parse(&decode(bytes))?;
+        // Text copied from a web page has no-break spaces, which look like the plain ones that YAML needs.
+        let top = yaml::parse(&decode(bytes).replace('\u{a0}', " "))?;
         let models = top.children.as_deref().filter(|models| !models.is_empty());
         let models = models
             .ok_or_else(|| Error::option("it lists no models").with_hint("`vramplan init` writes a starter file"))?;

@@ -91,7 +91,12 @@ pub(super) fn parse(text: &str) -> Result<Section> {
         match error.location() {
             Some(at) => {
                 let place = format!(" at line {} column {}", at.line(), at.column());
-                Error::option(message.replacen(&place, "", 1)).at(format_args!("line {}", at.line()))
+                let message = match text.lines().nth(at.line().saturating_sub(1)).unwrap_or_default() {
+                    line if line.trim_start_matches(' ').starts_with('\t') => "indent with spaces, not tabs".to_owned(),
+                    line if line.starts_with("```") => "remove the Markdown fence".to_owned(),
+                    _ => message.replacen(&place, "", 1),
+                };
+                Error::option(message).at(format_args!("line {}", at.line()))
             }
             None => Error::option(message),
         }

@@ -4,7 +4,7 @@ use crate::gate::{Results, Standing};
 use crate::plan::Verdict;
 use crate::report::escape::terminal;
 use crate::report::table;
-use crate::report::text::{DIM, Page, paint, verdict_style};
+use crate::report::text::{Page, paint, verdict_style};
 
 pub(super) fn render(results: &Results) -> String {
     let plain = |text: &str| terminal(text).into_owned();
@@ -14,8 +14,7 @@ pub(super) fn render(results: &Results) -> String {
         page.verbatim(&label(check.status), [plain(&check.title())].into_iter().chain(figures));
         let (sentences, rows) = (check.sentences(), check.layer_rows());
         page.section("", sentences.iter().map(|sentence| plain(sentence)));
-        let rows: Vec<Vec<String>> =
-            rows.iter().map(|row| vec![plain(&row[0]), plain(&row[1]), paint(DIM, plain(&row[2]))]).collect();
+        let rows: Vec<Vec<String>> = rows.iter().map(|row| row.iter().map(|cell| plain(cell)).collect()).collect();
         page.verbatim("", table::lines(&rows, "><"));
         page.gap();
     }

@@ -20,7 +20,7 @@ pub(super) fn slice<'g>(study: &mut Study<'g>, node: &'g Node) -> Option<Adapter
         }
         let (whole, end) = (shape[axis], study.call(node).ints(2).ok()?[index]);
         let is_half = step == 1 && 2 * length == whole && (start as u64).is_multiple_of(length);
-        let is_short = 2 * length.saturating_mul(step as u64) <= whole;
+        let is_short = length.saturating_mul(step as u64) <= whole / 2;
         let reaches_end = end >= whole as i64;
         let margins = if reaches_end { start } else { start + whole as i64 - end };
         let keeping_margins = Length { plus: -margins, over: step as u64, ..Length::of(data, axis) };
