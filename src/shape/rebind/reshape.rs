@@ -108,7 +108,9 @@ impl Dealer<'_> {
     fn deal(mut self) -> Option<Vec<Vec<Factor>>> {
         let mut groups: Vec<Vec<Factor>> = Vec::new();
         for (axis, &length) in self.target.iter().enumerate() {
-            if let Some(previous) = groups.last_mut().filter(|_| self.batch_goes_before(axis)) {
+            while let Some(previous) =
+                groups.last_mut().filter(|previous| length > 1 && self.goes_before(axis, previous))
+            {
                 previous.extend(self.row.pop_front());
             }
             groups.push(if length == 1 { self.unit(axis).into_iter().collect() } else { self.take(axis)? });
@@ -117,11 +119,18 @@ impl Dealer<'_> {
         Some(groups)
     }
 
-    /// A batch of 1 between two axes could belong to either. In `[length, 1, width]` to
-    /// `[length, width]` it joins the rows, since the width meets a weight.
-    fn batch_goes_before(&self, axis: usize) -> bool {
-        let is_lone_batch = self.row.front().is_some_and(|factor| factor.is_batch && factor.length == 1);
-        is_lone_batch && axis + 1 == self.target.len() && self.target[axis] > 1
+    /// Whether the next factor, if it is 1 and lies between two axes, belongs to the earlier one.
+    fn goes_before(&self, axis: usize, previous: &[Factor]) -> bool {
+        let is_free_unit = |factor: &Factor| factor.length == 1 && factor.part.is_some() && !factor.is_batch;
+        match self.row.front() {
+            // In `[length, 1, width]` to `[length, width]` the batch joins the rows, since the width meets a weight.
+            Some(Factor { length: 1, is_batch: true, .. }) => axis + 1 == self.target.len(),
+            // Rows and columns stay together. Counts of windows join the batch, and pixels never do.
+            Some(next @ Factor { part: Some(part), .. }) if is_free_unit(next) && (part.divisor > 1 || axis > 1) => {
+                self.row.get(1).into_iter().chain(previous.last()).any(is_free_unit)
+            }
+            _ => false,
+        }
     }
 
     /// The factor behind an axis of length 1, if there is one.
