@@ -3,13 +3,12 @@
 use std::path::PathBuf;
 
 use serde::Serialize;
-use unicode_width::UnicodeWidthStr;
 
 use super::{Answer, Status};
 use crate::error::Result;
 use crate::graph::{Graph, Source, ValueId, spell};
 use crate::model::Model;
-use crate::report::escape;
+use crate::report::{self, escape, table};
 use crate::run::{InputLayout, InputShape, Run, Size};
 use crate::shape::Shapes;
 
@@ -52,7 +51,6 @@ enum Format {
 
 #[derive(Serialize)]
 struct Listing<'a> {
-    schema_version: u32,
     tensors: Vec<Tensor<'a>>,
     unknown: Vec<Unknown<'a>>,
     assumptions: &'a [String],
@@ -65,6 +63,9 @@ struct Tensor<'a> {
     shape: Option<&'a [u64]>,
     /// `input`, `initializer`, `constant`, or the operator that computes it.
     source: &'a str,
+    /// For an input with spatial axes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    layout: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -81,7 +82,7 @@ pub(super) fn run(args: Args) -> Result<Answer> {
     let listing = Listing::new(model.graph(), &shapes);
     let text = match args.format {
         Format::Text => listing.text(),
-        Format::Json => format!("{:#}\n", serde_json::json!(listing)),
+        Format::Json => report::json(&listing),
     };
     Ok(Answer { text, status: if shapes.unknown.is_empty() { Status::Clear } else { Status::NoAnswer } })
 }
@@ -92,6 +93,7 @@ impl<'a> Listing<'a> {
             name: &graph.value(id).name,
             dtype: shapes.dtype(id).map(|dtype| dtype.name()),
             shape: shapes.shape(id),
+            layout: shapes.layout(id).map(|layout| layout.to_string()),
             source: match graph.value(id).source {
                 Source::Input { .. } => "input",
                 Source::Initializer(_) => "initializer",
@@ -101,28 +103,18 @@ impl<'a> Listing<'a> {
         });
         let unknown = shapes.unknown.iter().map(|(id, reason)| (graph.node(*id), reason));
         let unknown = unknown.map(|(node, reason)| Unknown { node: &node.name, op: &node.op, reason });
-        Self {
-            schema_version: 1,
-            tensors: tensors.collect(),
-            unknown: unknown.collect(),
-            assumptions: &shapes.assumptions,
-        }
+        Self { tensors: tensors.collect(), unknown: unknown.collect(), assumptions: &shapes.assumptions }
     }
 
     /// The name comes last, as it can be very long.
     fn text(&self) -> String {
-        let rows = self.tensors.iter().map(|tensor| {
-            let shape = tensor.shape.map_or("?".to_owned(), spell);
-            [&shape, tensor.dtype.unwrap_or("?"), tensor.source, tensor.name]
-                .map(|cell| escape::terminal(cell).into_owned())
-        });
-        let rows: Vec<[String; 4]> =
-            [["SHAPE", "TYPE", "SOURCE", "NAME"].map(String::from)].into_iter().chain(rows).collect();
-        let [a, b, c] = [0, 1, 2].map(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0).min(40));
-        let mut lines: Vec<String> = rows
-            .iter()
-            .map(|[shape, dtype, source, name]| format!("{shape:a$}  {dtype:b$}  {source:c$}  {name}"))
-            .collect();
+        let row = |Tensor { name, dtype, shape, source, .. }: &Tensor| {
+            let shape = shape.map_or("?".to_owned(), spell);
+            table::row([&shape, &dtype.unwrap_or("?"), &escape::terminal(source), &escape::terminal(name)])
+        };
+        let header = table::row([&"SHAPE", &"TYPE", &"SOURCE", &"NAME"]);
+        let mut lines =
+            table::lines(&[header].into_iter().chain(self.tensors.iter().map(row)).collect::<Vec<_>>(), "<");
         let unknown =
             self.unknown.iter().map(|Unknown { node, op, reason }| format!("Unknown: node '{node}' ({op}): {reason}."));
         let notes: Vec<String> = unknown.chain(self.assumptions.iter().cloned()).collect();

@@ -47,7 +47,6 @@ pub(crate) struct Graph {
     pub inputs: Vec<ValueId>,
     pub outputs: Vec<ValueId>,
     pub producer: String,
-    pub producer_version: String,
     /// The model's and the main graph's metadata together.
     pub metadata: Vec<(String, String)>,
     /// The imported opsets' domains; the standard one is empty.

@@ -13,7 +13,6 @@ pub(super) fn lower(model: &proto::Model) -> Result<Graph> {
     let main = model.graph.as_ref().ok_or_else(|| damaged("it holds no graph"))?;
     let graph = Graph {
         producer: model.producer_name.clone(),
-        producer_version: model.producer_version.clone(),
         metadata: notes(&model.metadata_props).chain(notes(&main.metadata_props)).collect(),
         domains: versions(&model.opset_import).map(|(domain, _)| domain.to_owned()).collect(),
         has_value_info: !main.value_info.is_empty(),

@@ -74,6 +74,20 @@ fn paths_at_the_base_are_found_from_a_subfolder_and_through_links() {
     assert_eq!((code, &result["checks"][0]["base"]["first_change"]), (1, &"middle".into()));
 }
 
+/// A filter of our own stands in for git-lfs.
+#[cfg(unix)]
+#[test]
+fn an_lfs_pointer_at_the_base_goes_through_its_filter() {
+    let project = Project::committed(GROWTH);
+    fs::rename(project.path("models/net.onnx"), project.path(".git/object")).unwrap();
+    project.write("models/net.onnx", "version https://git-lfs.github.com/spec/v1\n");
+    project.commit();
+    project.write(".gitattributes", "*.onnx filter=store\n");
+    project.git(&["config", "filter.store.smudge", "cat .git/object"]);
+    usual(128).save(project.path("models/net.onnx"));
+    assert_eq!(project.gate(&["--base", "HEAD"]).1["checks"][0]["base"]["first_change"], "middle");
+}
+
 #[test]
 fn a_base_that_is_not_there_is_explained() {
     Project::new(GROWTH).run(&["gate", "--base", "no-such-revision"]).refused(&["--base"]);

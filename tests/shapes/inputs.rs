@@ -11,6 +11,7 @@ fn a_transpose_before_the_first_convolution_means_channels_last() {
     let turned = net.op("Transpose", &[&x], &[ints("perm", &[0, 3, 1, 2])]);
     let y = net.conv("stem", &turned, [8, 16, 1, 1], 1);
     assert_eq!(shapes(net.output(&y), &["--size", "20x30"])["x"], "1x20x30x16");
+    assert_eq!(net.run("shapes", &["--format", "json"]).json()["tensors"][1]["layout"], "channels-last");
     net.run("shapes", &["--size", "20x30", "--input-layout", "channels-first"]).refused(&["30 channels"]);
 }
 

@@ -19,11 +19,13 @@ pub(super) struct Factor {
     /// `None` if it is fixed.
     part: Option<Part>,
     is_batch: bool,
+    /// Whether it is a number of windows or patches.
+    is_count: bool,
 }
 
 impl Factor {
     fn fixed(length: u64) -> Self {
-        Self { length, part: None, is_batch: false }
+        Self { length, part: None, is_batch: false, is_count: false }
     }
 
     /// What is left of this factor without a fixed `divisor`.
@@ -48,7 +50,8 @@ pub(super) fn reshape(study: &mut Study, node: &Node) -> Option<Adapter> {
 
     let lengths: Vec<Length> = groups.iter().map(|group| length(group)).collect();
     for (group, length) in groups.into_iter().zip(&lengths) {
-        if (2..=MOST_AXES).contains(&group.len()) && !length.parts.is_empty() {
+        let is_plain = matches!(group[..], [Factor { is_count: false, .. }]);
+        if !is_plain && group.len() <= MOST_AXES && !length.parts.is_empty() {
             study.signature_of(length).map(|signature| study.merged_axes.insert(signature, group));
         }
     }
@@ -67,7 +70,12 @@ fn factors(study: &Study, value: ValueId, axis: usize) -> Vec<Factor> {
     }
     let Some(mut group) = study.merged_axes.get(&signature).cloned() else {
         let part = Some(Part { value, axis, divisor: 1 });
-        return vec![Factor { length: signature[0], part, is_batch: study.follows_batch(value, axis) }];
+        return vec![Factor {
+            length: signature[0],
+            part,
+            is_batch: study.follows_batch(value, axis),
+            is_count: false,
+        }];
     };
     // With one free factor, this very axis gives its length, even if another only looks the same.
     let Length { times, parts, .. } = length(&group);
@@ -126,7 +134,7 @@ impl Dealer<'_> {
             // In `[length, 1, width]` to `[length, width]` the batch joins the rows, since the width meets a weight.
             Some(Factor { length: 1, is_batch: true, .. }) => axis + 1 == self.target.len(),
             // Rows and columns stay together. Counts of windows join the batch, and pixels never do.
-            Some(next @ Factor { part: Some(part), .. }) if is_free_unit(next) && (part.divisor > 1 || axis > 1) => {
+            Some(next) if is_free_unit(next) && (next.is_count || axis > 1) => {
                 self.row.get(1).into_iter().chain(previous.last()).any(is_free_unit)
             }
             _ => false,
@@ -182,7 +190,7 @@ impl Dealer<'_> {
         let whole = self.row[0];
         let window = whole.length / count;
         (self.row[0], self.window) = (Factor::fixed(window), Some(window));
-        whole.without(window)
+        Factor { is_count: true, ..whole.without(window) }
     }
 }
 

@@ -41,6 +41,9 @@ pub(super) fn find(op: &str) -> Result<Rule, &'static str> {
             "Keras compiled this layer (often a grouped convolution) with XLA, and the exporter left it opaque; \
              export it as a DepthwiseConv2D, or with jit_compile off"
         }
+        _ if op.starts_with("com.microsoft.nchwc.") => {
+            "ONNX Runtime laid this out for one CPU; use the original file, or optimise with ORT_ENABLE_EXTENDED"
+        }
         _ => "there is no shape rule for this operator",
     })
 }
