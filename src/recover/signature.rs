@@ -49,8 +49,4 @@ impl<'a> Call<'a> {
     pub fn operation(self) -> &'a str {
         self.0.split_once("aten.").and_then(|(_, rest)| rest.split(['.', ']']).next()).unwrap_or_default()
     }
-
-    pub fn arguments(self) -> &'a str {
-        self.0.split_once("args = (").map_or("", |(_, arguments)| arguments)
-    }
 }

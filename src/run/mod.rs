@@ -38,7 +38,7 @@ pub struct Run {
     #[arg(long, value_name = "NAME=SHAPE", help_heading = DATA)]
     pub input: Vec<InputShape>,
 
-    /// The card, in any usual spelling; `vramplan gpus` lists them [default: this machine's]
+    /// The card, in any usual spelling; `vramplan gpus` lists them. Or `none` [default: this machine's]
     #[arg(long, value_name = "NAME", help_heading = CARD)]
     pub gpu: Option<String>,
 

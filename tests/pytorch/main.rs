@@ -6,7 +6,7 @@ mod measured;
 mod options;
 mod recovery;
 
-use common::net::Net;
+use common::Net;
 use serde_json::Value;
 
 const MIB: u64 = 1 << 20;

@@ -1,6 +1,6 @@
 //! What is put back together, and what is put back, from the spellings of the exporters.
 
-use crate::common::net::{Net, int, ints, text};
+use crate::common::{Net, int, ints, text};
 use crate::{around, kept, report, tensors};
 
 const FX_NODE: &str = "pkg.torch.onnx.fx_node";

@@ -7,9 +7,7 @@ use crate::recover::{Binary, BlockId, Network, Op, Origin, TensorId, Unary};
 use crate::run::Activations;
 
 pub(super) struct Program {
-    /// For each tensor, the layer after which no Python name holds it.
-    pub released_after: Vec<usize>,
-    /// The tensors in the order of `released_after`, and where each layer's share of them starts.
+    /// The tensors in the order in which the last name lets go of them, and where each layer's share starts.
     releases: Vec<TensorId>,
     first_release: Vec<usize>,
     pub in_place: Vec<bool>,
@@ -49,7 +47,7 @@ impl Program {
                     && is_usually_in_place(network, index, activations)
             })
             .collect();
-        Self { released_after, releases, first_release, in_place }
+        Self { releases, first_release, in_place }
     }
 
     /// The tensors that no name holds once this layer has run.

@@ -1,6 +1,6 @@
 //! Operations that move elements into a new tensor.
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::pointwise::promoted;
 use super::view::part_of;
