@@ -58,9 +58,11 @@ fn peaks_match_those_measured_in_tensorflow() {
         let row = row.unwrap();
         let (name, flags, measured) = (&row[0], &row[1], row[2].parse::<f64>().unwrap());
         let is_compiled = name.ends_with("_keras3") && !flags.contains("--no-xla");
-        let allowed = if is_compiled { -0.15..0.5 } else { -0.04..0.12 };
+        // The CPU's compiler stores index grids for max-pooling that a GPU's is taken to fuse.
+        let (figure, allowed) = if is_compiled { ("allocated", -0.4..0.25) } else { ("tensors", -0.04..0.1) };
         for model in [fixture(name), fixture(&format!("{name}_trained"))].iter().filter(|model| repo(model).exists()) {
-            let error = tensors(model, &format!("{flags} --conv-workspace none")) as f64 / measured - 1.0;
+            let report = check(model, &format!("{flags} --conv-workspace none"));
+            let error = report["peak"][figure].as_f64().unwrap() / measured - 1.0;
             assert!(allowed.contains(&error), "{model} {flags}: {:+.1}%", error * 100.0);
             errors.extend((!is_compiled).then_some(error.abs()));
         }

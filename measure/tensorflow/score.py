@@ -12,10 +12,15 @@ import subprocess
 from pathlib import Path
 
 
+def is_compiled(name: str, flags: str) -> bool:
+    """XLA's block holds its kernels' scratch space too, so there the whole allocation is compared."""
+    return "_keras3" in name and "--no-xla" not in flags
+
+
 def predicted(binary: Path, model: Path, flags: str) -> int:
     fixed = ["--format", "json", "--conv-workspace", "none", "--memory", "1TiB"]
     answer = subprocess.run([binary, "check", model, *flags.split(), *fixed], stdout=subprocess.PIPE, check=True)
-    return int(json.loads(answer.stdout)["peak"]["tensors"])
+    return int(json.loads(answer.stdout)["peak"]["allocated" if is_compiled(model.stem, flags) else "tensors"])
 
 
 def group_of(name: str, flags: str) -> str:
@@ -36,7 +41,7 @@ def main() -> None:
         name, flags = row["model"], row["flags"]
         for model in (args.models / f"{name}.onnx", args.models / f"{name}_trained.onnx"):
             if row["bytes"] and model.exists():
-                error = predicted(args.binary, model, flags) / int(row["bytes"]) - 1
+                error = predicted(args.binary.resolve(), model, flags) / int(row["bytes"]) - 1
                 groups[group_of(name, flags)].append(error)
                 if args.each:
                     print(f"{error:+7.1%}  {model.stem} {flags}")

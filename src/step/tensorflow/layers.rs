@@ -168,8 +168,8 @@ impl<'a> Builder<'a> {
             }
             // These kernels give float32 whatever they are given (`ops/image_ops.cc`).
             (Op::Resize(Interpolation::Linear | Interpolation::Cubic), _) => {
-                let rule = Rule::Single("ResizeBilinearGrad", Kernel::Opaque, Keep::Input);
-                let resized = p.add("ResizeBilinear", Kernel::Opaque, rule, inputs, shape, DType::Float32);
+                let rule = Rule::Single("ResizeBilinearGrad", Kernel::Bilinear, Keep::Input);
+                let resized = p.add("ResizeBilinear", Kernel::Bilinear, rule, inputs, shape, DType::Float32);
                 p.cast(resized, dtype)
             }
             // A view of the same rank is the exporter's change of layout, and no operation at all.
@@ -275,8 +275,8 @@ impl<'a> Builder<'a> {
 fn single_kernel(op: &Op, rank: usize) -> Option<(&'static str, Kernel, Rule)> {
     use {Keep::*, Kernel::*};
     let (name, kernel, gradient, gradient_kernel, keep) = match op {
-        Op::Pool { kind: Pooling::Max, .. } if rank == 5 => ("MaxPool3D", Pool, "MaxPool3DGrad", Pool, Both),
-        Op::Pool { kind: Pooling::Max, .. } => ("MaxPool", Pool, "MaxPoolGrad", Pool, Both),
+        Op::Pool { kind: Pooling::Max, .. } if rank == 5 => ("MaxPool3D", Pool, "MaxPool3DGrad", MaxPoolGradient, Both),
+        Op::Pool { kind: Pooling::Max, .. } => ("MaxPool", Pool, "MaxPoolGrad", MaxPoolGradient, Both),
         Op::Pool { .. } if rank == 5 => ("AvgPool3D", Pool, "AvgPool3DGrad", AveragePoolGradient, Nothing),
         Op::Pool { .. } => ("AvgPool", Pool, "AvgPoolGrad", AveragePoolGradient, Nothing),
         Op::Resize(Interpolation::Nearest) => {

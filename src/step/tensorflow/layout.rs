@@ -46,10 +46,12 @@ pub(super) fn turn_channels_first(program: &mut Program, uses: &[u32]) {
 fn wanted_layout(program: &Program, id: Id, layouts: &[Layout]) -> Layout {
     let any_input_is = |layout| program[id].inputs.iter().any(|input| layouts[input.index()] == layout);
     match program[id].kernel {
-        Kernel::Convolution(..) | Kernel::Pool | Kernel::AveragePoolGradient | Kernel::BatchNorm { .. } => {
-            Layout::First
-        }
-        Kernel::Input | Kernel::Alias | Kernel::Rowwise | Kernel::Opaque => Layout::Last,
+        Kernel::Convolution(..)
+        | Kernel::Pool
+        | Kernel::MaxPoolGradient
+        | Kernel::AveragePoolGradient
+        | Kernel::BatchNorm { .. } => Layout::First,
+        Kernel::Input | Kernel::Alias | Kernel::Rowwise | Kernel::Opaque | Kernel::Bilinear => Layout::Last,
         Kernel::Elementwise | Kernel::Reduce | Kernel::Copy if any_input_is(Layout::First) => Layout::First,
         Kernel::Elementwise | Kernel::Reduce | Kernel::Copy if any_input_is(Layout::Last) => Layout::Last,
         _ => Layout::Either,

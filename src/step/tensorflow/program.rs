@@ -48,11 +48,14 @@ pub(super) enum Kernel {
     Copy,
     /// Any other kernel that works only in Keras's own layout.
     Opaque,
+    /// Bilinear resizing or its gradient, which is opaque too.
+    Bilinear,
     /// A transpose that the layout optimizer added.
     LayoutCopy,
     /// An index into [`Program::convolutions`].
     Convolution(u32, Pass),
     Pool,
+    MaxPoolGradient,
     AveragePoolGradient,
     /// `FusedBatchNormV3` or its gradient. In channels-last, it makes this many transposed copies.
     BatchNorm {

@@ -5,8 +5,8 @@ use crate::graph::{DType, Graph, Source};
 use crate::run::{ConvWorkspace, Keras, Mode, Precision};
 use crate::step::{Architecture, Job};
 
-/// How far XLA's own block has been above the one worked out here (`measure/tensorflow/xla.py`).
-const XLA_DOUBT: f64 = 0.15;
+/// The most that XLA's own block has exceeded this one for a reason that may hold on a GPU (`docs/tensorflow.md`).
+const XLA_DOUBT: f64 = 0.2;
 
 pub(super) struct Settings {
     pub keras: Keras,

@@ -23,6 +23,11 @@ fn fuses_operands(kernel: Kernel) -> bool {
     matches!(kernel, Alias | Elementwise | Rowwise | Copy | Reduce | Update(_) | Assign(_))
 }
 
+/// Functions that XLA would rather store than work out twice.
+fn is_costly(operation: &Operation) -> bool {
+    matches!(operation.name, "Erfc" | "Tanh" | "Log" | "Pow" | "Softplus" | "Elu")
+}
+
 struct Fusion {
     /// For each operation, whether it is worked out inside its users, and never stored.
     is_fused: Vec<bool>,
@@ -48,7 +53,8 @@ impl Fusion {
             reads.sort_unstable();
             reads.dedup();
             let large = reads.iter().filter(|&&read| program[read].elements >= operation.elements).count();
-            let is_cheap = (users[id.index()] <= 1 || large <= 1) && reads.len() <= MOST_OPERANDS;
+            let can_repeat = large <= 1 && !is_costly(operation);
+            let is_cheap = (users[id.index()] <= 1 || can_repeat) && reads.len() <= MOST_OPERANDS;
             fusion.is_fused[id.index()] = match operation.kernel {
                 Kernel::Scalar | Kernel::Alias => true,
                 Kernel::Elementwise | Kernel::Copy => is_cheap && !must_store[id.index()],
@@ -111,7 +117,7 @@ impl Block {
         };
         let mut buffers: Vec<_> = small.iter().map(|&tensor| allocate(recorder, tensor)).collect();
         if self.scratch > 0 {
-            buffers.push(recorder.allocate(&[self.scratch], DType::Uint8, Kind::Temporary, "convolution workspace"));
+            buffers.push(recorder.allocate(&[self.scratch], DType::Uint8, Kind::Temporary, "scratch space"));
         }
         let results = program.results.iter().map(|&result| (result, result));
         buffers.extend(large.iter().copied().chain(results).map(|tensor| allocate(recorder, tensor)));
@@ -165,10 +171,22 @@ fn unaliased(program: &Program, mut id: Id) -> Id {
     id
 }
 
-/// A convolution's workspace and reordered filter, which are part of the block and cannot be refused.
+/// What an operation needs in the block only while it runs. Unlike a workspace, it cannot be refused.
 fn scratch(schedule: &Schedule, id: Id, settings: &Settings) -> u64 {
-    let Kernel::Convolution(index, pass) = schedule.program[id].kernel else { return 0 };
-    let geometry = &schedule.program.convolutions[index as usize];
-    let filter = Bytes::of(&geometry.filter(), settings.compute).map_or(u64::MAX, |bytes| bytes.0);
-    Call { geometry, pass, settings, channels_last: schedule.channels_last }.workspace().saturating_add(filter)
+    let program = &schedule.program;
+    let operation = &program[id];
+    match operation.kernel {
+        Kernel::Convolution(index, pass) => {
+            let geometry = &program.convolutions[index as usize];
+            let filter = Bytes::of(&geometry.filter(), settings.compute).map_or(u64::MAX, |bytes| bytes.0);
+            Call { geometry, pass, settings, channels_last: schedule.channels_last }.workspace().saturating_add(filter)
+        }
+        // It finds each maximum's int32 index along every axis, joins the indices, and scatters.
+        Kernel::MaxPoolGradient => {
+            program[operation.inputs[0]].elements.saturating_mul(2 * 4 * operation.shape.len() as u64)
+        }
+        // It gathers a 3x3 patch for each point of the finer grid, and multiplies by the weights.
+        Kernel::Bilinear => size(operation).max(size(&program[operation.inputs[0]])).saturating_mul(9),
+        _ => 0,
+    }
 }
