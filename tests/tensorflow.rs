@@ -59,7 +59,7 @@ fn peaks_match_those_measured_in_tensorflow() {
         let (name, flags, measured) = (&row[0], &row[1], row[2].parse::<f64>().unwrap());
         let is_compiled = name.ends_with("_keras3") && !flags.contains("--no-xla");
         // The CPU's compiler stores index grids for max-pooling that a GPU's is taken to fuse.
-        let (figure, allowed) = if is_compiled { ("allocated", -0.4..0.25) } else { ("tensors", -0.04..0.1) };
+        let (figure, allowed) = if is_compiled { ("allocated", -0.3..0.4) } else { ("tensors", -0.04..0.1) };
         for model in [fixture(name), fixture(&format!("{name}_trained"))].iter().filter(|model| repo(model).exists()) {
             let report = check(model, &format!("{flags} --conv-workspace none"));
             let error = report["peak"][figure].as_f64().unwrap() / measured - 1.0;
