@@ -44,7 +44,9 @@ impl Base {
                 paths.extend(Some(files::tidy(&entry.path)).filter(|path| revision.has(path)));
             }
         }
-        subjects.iter().for_each(|subject| drop(paths.remove(&subject.path)));
+        for subject in subjects {
+            paths.remove(&subject.path);
+        }
         paths
     }
 

@@ -113,7 +113,8 @@ pub(crate) fn diff(old: &Path, new: &Path, mut run: Run, max_growth: Option<Shar
     let before = Profile::of(&old, &run)?;
     let label = run.gpu.clone().unwrap_or_default();
     let check = Check { run, limits: Limits { max_growth, ..Limits::default() }, ..Check::default() };
-    let mut judgement = Judgement::new(&new.name().to_owned(), &label, &check, &Ok(new));
+    let path = new.name().to_owned();
+    let mut judgement = Judgement::new(&path, &label, &check, &Ok(new));
     judgement.compare(&before, Some(old.name()), max_growth);
     Ok(Results { compared_with: vec![old.name().to_owned()], ..Results::new(vec![judgement]) })
 }

@@ -1,7 +1,7 @@
 //! What the integration tests share: running the binary, and building ONNX files.
 
 // Each test binary compiles this module and uses a part of it.
-#![allow(dead_code)]
+#![allow(dead_code, unused_imports)]
 
 mod net;
 

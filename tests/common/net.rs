@@ -195,10 +195,6 @@ pub fn ints(name: &str, values: &[i64]) -> AttributeProto {
     AttributeProto { ints: values.into(), ..attribute(name, AttributeType::INTS) }
 }
 
-pub fn float(name: &str, f: f32) -> AttributeProto {
-    AttributeProto { f, ..attribute(name, AttributeType::FLOAT) }
-}
-
 pub fn floats(name: &str, values: &[f32]) -> AttributeProto {
     AttributeProto { floats: values.into(), ..attribute(name, AttributeType::FLOATS) }
 }
