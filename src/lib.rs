@@ -6,6 +6,8 @@ mod cards;
 pub mod cli;
 mod error;
 mod explain;
+#[doc(hidden)]
+pub mod fuzzing;
 mod gate;
 mod graph;
 mod model;

@@ -23,15 +23,19 @@ pub(super) fn run(args: Args) -> Result<Answer> {
     let step = Model::open(&args.model)?.step(&args.run.into(), Architecture(86))?;
     let mut text = String::new();
     for (index, event) in step.trace.events.iter().enumerate() {
-        let (sign, buffer) = match *event {
-            Event::Allocate(id) => ('+', step.trace.buffer(id)),
-            Event::Free(id) => ('-', step.trace.buffer(id)),
+        let (sign, id) = match *event {
+            Event::Allocate(id) => ('+', id),
+            Event::Free(id) => ('-', id),
         };
+        let buffer = step.trace.buffer(id);
         let now = step.trace.activity_at(index);
         let layer = escape::terminal(now.layer.map_or("", |layer| &step.network.layer(layer).name));
         let (bytes, shape, role) = (buffer.bytes, spell(&buffer.shape), buffer.role);
-        let _ =
-            writeln!(text, "{sign}{bytes}\t{}\t{:?}\t{layer}\t{}\t{role} {shape}", now.step, now.phase, now.operation);
+        let _ = writeln!(
+            text,
+            "{sign}{bytes}\t{}\t{:?}\t{layer}\t{}\t{role} {shape}\t#{}",
+            now.step, now.phase, now.operation, id.0
+        );
     }
     Ok(Answer { text, status: Status::Clear })
 }
