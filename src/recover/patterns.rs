@@ -133,8 +133,9 @@ impl Network {
 }
 
 fn no_match<'a>(option: &str, text: &str, what: &str, names: impl Iterator<Item = &'a str>) -> Error {
-    let likeness = |name: &&str| (strsim::jaro_winkler(name, text) * 1000.0) as u32;
-    let nearest = names.max_by_key(likeness).map(|name| format!("the nearest name is '{name}'; ")).unwrap_or_default();
+    let modules = |name: &'a str| name.match_indices('.').map(|(end, _)| &name[..end]).chain([name]);
+    let nearest = names.flat_map(modules).min_by_key(|name| strsim::levenshtein(name, text));
+    let nearest = nearest.map(|name| format!("the nearest name is '{name}'; ")).unwrap_or_default();
     Error::option(format!("{option} '{text}' matches no {what}"))
         .with_hint(format!("{nearest}`vramplan tensors` shows the names"))
 }

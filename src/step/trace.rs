@@ -115,6 +115,13 @@ impl Trace {
     }
 }
 
+/// A place in a trace that is being written.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Mark {
+    buffer: usize,
+    event: usize,
+}
+
 /// Writes a [`Trace`].
 #[derive(Debug, Default)]
 pub(crate) struct Recorder {
@@ -142,6 +149,34 @@ impl Recorder {
 
     pub fn buffer_mut(&mut self, id: BufferId) -> &mut Buffer {
         &mut self.trace.buffers[id.0 as usize]
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark { buffer: self.trace.buffers.len(), event: self.trace.events.len() }
+    }
+
+    /// Appends one more step like the one since `last`, which is much quicker than running it. What that
+    /// step freed of the step since `previous`, the copy frees of it: they must allocate those in the same order.
+    pub fn repeat_step(&mut self, previous: Mark, last: Mark) {
+        let (end, trace) = (self.mark(), &mut self.trace);
+        let moved = |BufferId(id): BufferId| {
+            let (from, to) = if id as usize >= last.buffer { (last, end) } else { (previous, last) };
+            BufferId(id - from.buffer as u32 + to.buffer as u32)
+        };
+        trace.buffers.extend_from_within(last.buffer..);
+        self.total_bytes =
+            trace.buffers[end.buffer..].iter().fold(self.total_bytes, |sum, buffer| sum.saturating_add(buffer.bytes));
+        trace.events.extend_from_within(last.event..);
+        for Event::Allocate(id) | Event::Free(id) in &mut trace.events[end.event..] {
+            *id = moved(*id);
+        }
+        let (first_span, spans) =
+            (trace.spans.partition_point(|span| span.first_event < last.event), trace.spans.len());
+        trace.spans.extend_from_within(first_span..);
+        for span in &mut trace.spans[spans..] {
+            span.first_event += end.event - last.event;
+            span.activity.step += 1;
+        }
     }
 
     pub fn finish(self) -> Result<Trace> {

@@ -70,7 +70,16 @@ impl<'a> Session<'a> {
     /// Returns whether the peak falls in inference or validation.
     pub fn run(&mut self) -> bool {
         let mut validation_peak = None;
+        let mut starts = Vec::new();
         for step in 1..=STEPS {
+            let mut recorder = self.torch.memory.recorder.borrow_mut();
+            starts.push(recorder.mark());
+            // Validation and DDP's new buckets are what could make a later step differ from the second.
+            if let ([.., previous, last, _], None, false) = (&starts[..], self.job.validation, self.job.run.ddp) {
+                recorder.repeat_step(*previous, *last);
+                continue;
+            }
+            drop(recorder);
             self.torch.set_activity(Activity { step, ..Activity::default() });
             match self.job.run.mode {
                 Mode::Train => self.train(step),
