@@ -6,7 +6,7 @@ use crate::{Bytes, Model, explain, gate, report};
 
 /// From the bytes of a model to its rendered report. The length picks the run, so that every mutation tries another.
 pub fn model(bytes: &[u8]) {
-    let Ok(model) = Model::from_bytes("fuzz.onnx", bytes.to_vec()) else { return };
+    let Ok(model) = Model::from_bytes("fuzz.onnx", bytes) else { return };
     let has = |bit: u32| bytes.len() >> bit & 1 == 1;
     let mut run = Run { memory: Some(Bytes(if has(0) { 1 << 34 } else { 1 << 23 })), ..Run::default() };
     (run.batch, run.size) = (has(1).then_some(3), has(2).then(|| Size(vec![32])));

@@ -55,8 +55,8 @@ impl Model {
     }
 
     /// Reads the bytes of an ONNX file; `name` stands for it in reports and errors.
-    pub fn from_bytes(name: &str, bytes: Vec<u8>) -> Result<Self> {
-        Self::new(name.to_owned(), crate::onnx::parse(bytes.into()))
+    pub fn from_bytes(name: &str, bytes: impl AsRef<[u8]>) -> Result<Self> {
+        Self::new(name.to_owned(), crate::onnx::parse(bytes.as_ref()))
     }
 
     fn new(name: String, graph: Result<Graph>) -> Result<Self> {

@@ -28,7 +28,7 @@ pub(crate) fn open(path: &Path) -> Result<Graph> {
     decode(&strip(path)?)
 }
 
-pub(crate) fn parse(bytes: bytes::Bytes) -> Result<Graph> {
+pub(crate) fn parse(bytes: &[u8]) -> Result<Graph> {
     decode(&skim_or_identify(Cursor::new(bytes), None)?)
 }
 

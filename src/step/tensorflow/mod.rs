@@ -52,7 +52,12 @@ pub(super) fn trace(job: &Job<'_>) -> Result<Traced> {
     if let Some(validation) = &validation {
         device.validate(validation, steps);
     }
-    Ok(Traced { trace: device.finish()?, assumptions: settings.assumptions(job), doubt: settings.doubt(), unknown })
+    Ok(Traced {
+        trace: device.finish()?,
+        assumptions: settings.assumptions(job),
+        doubt: settings.doubt(job.run.mode),
+        unknown,
+    })
 }
 
 type Unknown = Vec<(LayerId, String)>;

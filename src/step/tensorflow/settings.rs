@@ -5,8 +5,9 @@ use crate::graph::{DType, Graph, Source};
 use crate::run::{ConvWorkspace, Keras, Mode, Precision};
 use crate::step::{Architecture, Job};
 
-/// The most that XLA's own block has exceeded this one for a reason that may hold on a GPU (`docs/tensorflow.md`).
-const XLA_DOUBT: f64 = 0.2;
+/// With the base margin, these cover the most that XLA's own block has exceeded this one (`docs/tensorflow.md`).
+const XLA_TRAINING_DOUBT: f64 = 0.25;
+const XLA_INFERENCE_DOUBT: f64 = 0.4;
 
 pub(super) struct Settings {
     pub keras: Keras,
@@ -55,8 +56,12 @@ impl Settings {
         (self.compute, self.stored) == (DType::Float16, DType::Float32)
     }
 
-    pub fn doubt(&self) -> f64 {
-        if self.xla { XLA_DOUBT } else { 0.0 }
+    pub fn doubt(&self, mode: Mode) -> f64 {
+        match (self.xla, mode) {
+            (false, _) => 0.0,
+            (true, Mode::Train) => XLA_TRAINING_DOUBT,
+            (true, Mode::Infer) => XLA_INFERENCE_DOUBT,
+        }
     }
 
     pub fn assumptions(&self, job: &Job<'_>) -> Vec<String> {
