@@ -1,0 +1,124 @@
+import copy
+
+import pytest
+import torch
+import torchvision
+import vramplan
+from torch import nn
+
+import onnx
+
+RUN = {"batch": 8, "size": 64, "gpu": "rtx3090", "conv_workspace": "none"}
+
+
+def small(activation=None, dropout=None):
+    features = nn.Sequential(nn.Conv2d(3, 32, 3, padding=1), nn.BatchNorm2d(32), activation or nn.ReLU(inplace=True))
+    head = nn.Sequential(dropout or nn.Identity(), nn.Conv2d(32, 32, 3, padding=1), nn.Conv2d(32, 2, 1))
+    return nn.Sequential(features, head)
+
+
+def tensors(model, **options):
+    return vramplan.check(model, **{**RUN, **options}).peak.tensors
+
+
+def test_resnet50_is_within_one_percent_of_pytorch():
+    model = torchvision.models.resnet50().eval()
+    report = vramplan.check(model, batch=32, size=224, gpu="rtx3090", optimizer="sgd-momentum", conv_workspace="none")
+    # torch.cuda.max_memory_allocated() on the null device.
+    assert report.peak.allocated == pytest.approx(2_995_186_688, rel=0.01)
+
+
+@pytest.mark.parametrize("is_training", [True, False])
+def test_the_model_is_left_as_it_was(is_training, leaves_no_files, capfd):
+    model = small(dropout=nn.Dropout(0.5)).train(is_training)
+    before, seed = copy.deepcopy(model.state_dict()), torch.get_rng_state()
+    vramplan.check(model, **RUN)
+    assert all(each.training == is_training and "forward" not in vars(each) for each in model.modules())
+    assert all(torch.equal(value, before[name]) for name, value in model.state_dict().items())
+    assert torch.equal(torch.get_rng_state(), seed) and not torch.cuda.is_initialized()
+    assert capfd.readouterr() == ("", "")
+
+
+def test_it_agrees_with_an_ordinary_training_export(tmp_path):
+    model, path = small(dropout=nn.Dropout(0.5)), tmp_path / "small.onnx"
+    mode = torch.onnx.TrainingMode.TRAINING
+    torch.onnx.export(model, (torch.zeros(8, 3, 64, 64),), path, dynamo=False, training=mode, do_constant_folding=False)
+    assert tensors(model) == tensors(path) > tensors(small())
+
+
+def test_nothing_is_computed_so_size_costs_nothing():
+    with torch.device("meta"):
+        model = small()
+    assert tensors(model, size=4096) > 8 * 32 * 4096 * 4096 * 4
+
+
+def test_what_only_the_object_knows_is_passed_on():
+    frozen = small()
+    frozen[0].requires_grad_(False)
+    assert tensors(frozen) == tensors(small(), freeze="0") < tensors(small())
+    assert tensors(frozen, mode="infer") == tensors(small(), mode="infer")
+    assert tensors(small(nn.LeakyReLU())) > tensors(small(nn.LeakyReLU(inplace=True)))
+    assert tensors(small().half()) == tensors(small(), precision="fp16")
+    assert tensors(small().half(), precision="fp32") == tensors(nn.DataParallel(small()))
+    assert tensors(small(dropout=nn.Dropout2d())) > tensors(small())
+
+
+class Awkward(nn.Module):
+    """A stored tensor that is only subtracted, an unused layer, and a batch that is read as a Python number."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("mean", torch.ones(1, 3, 1, 1))
+        self.scale = torch.full((1, 3, 1, 1), 2.0)
+        self.body, self.unused = small(), nn.Linear(4, 4).requires_grad_(False)
+
+    def forward(self, image, mask=None, *, squash=False):
+        y = self.body((image - self.mean) * self.scale)
+        return (y if mask is None else y * mask).view(len(image), -1)
+
+
+def test_a_baked_batch_still_follows_the_option():
+    assert tensors(Awkward(), batch=64) == pytest.approx(8 * tensors(Awkward()), rel=0.02)
+
+
+def test_an_example_gives_the_inputs():
+    image, mask = torch.zeros(6, 3, 32, 48), torch.zeros(6, 1, 32, 48)
+    report = vramplan.check(Awkward(), example=(image, mask), gpu="t4")
+    assert (report.json["run"]["batch"], report.json["run"]["size"]) == (6, [32, 48])
+    assert report.peak == vramplan.check(Awkward(), example={"mask": mask, "image": image}, gpu="t4").peak
+    assert report.peak == vramplan.check(Awkward(), input={"image": image.shape, "mask": mask.shape}, gpu="t4").peak
+
+
+def test_the_newer_exporter_takes_over_where_the_older_gives_up():
+    model = nn.Sequential(small(), nn.AdaptiveAvgPool2d(7), nn.Flatten(), nn.Linear(98, 4))
+    assert tensors(model) == pytest.approx(tensors(small()), rel=0.15)
+
+
+def test_searches_take_a_module():
+    size = vramplan.largest_size(small(), batch=4, memory="1GiB")
+    batch = vramplan.largest_batch(small(), size=size, memory="1GiB")
+    grid = vramplan.sweep(small(), batch=[batch, 2 * batch], size=[size], memory="1GiB")
+    assert batch >= 4 and [run.verdict for run in grid] == ["fits", "oom"]
+
+
+def test_an_export_is_small_and_gives_the_same_report(tmp_path):
+    model, path = torchvision.models.resnet18(), tmp_path / "resnet18.onnx"
+    model.layer1.requires_grad_(False)
+    options = vramplan.export(model, path, size=64)
+    assert options["freeze"] == ["layer1"] and path.stat().st_size < 100_000
+    assert __file__.encode() not in path.read_bytes() and list(tmp_path.iterdir()) == [path]
+    assert {"BatchNormalization", "Conv"} <= {
+        node.op_type for node in onnx.load(path, load_external_data=False).graph.node
+    }
+    assert tensors(path, **options | RUN) == tensors(model)
+
+
+def test_mistakes_say_what_to_do():
+    with pytest.raises(vramplan.Error, match="give `size`"):
+        vramplan.check(small())
+    with pytest.raises(vramplan.Error, match="give `example`"):
+        vramplan.check(nn.Linear(2, 2), size=8)
+    with pytest.raises(vramplan.ExportError, match="run it once"):
+        vramplan.check(nn.Sequential(nn.LazyConv2d(4, 3)), size=8)
+    with pytest.raises(vramplan.ExportError, match="check `size`"):
+        vramplan.check(nn.Sequential(small(), nn.Flatten(), nn.Linear(5, 5)), size=8)

@@ -1,0 +1,33 @@
+"""Predicts the peak GPU memory of a conv net, with no GPU and no weights.
+
+    report = vramplan.check(model, batch=8, size=(512, 512), gpu="rtx3070")
+
+A model is the path of an ONNX file, a `torch.nn.Module` or a Keras model. Keywords are the command's flags,
+with underscores. All the arithmetic is done by the `vramplan` program that comes with the package.
+"""
+
+from importlib.metadata import version
+
+from ._api import check, explain, export, largest_batch, largest_size, sweep
+from ._errors import Error, ExportError
+from ._results import Explanation, Finding, Peak, Remedy, Report, Sweep, SweepRun
+
+__version__ = version("vramplan")
+
+__all__ = [
+    "Error",
+    "Explanation",
+    "ExportError",
+    "Finding",
+    "Peak",
+    "Remedy",
+    "Report",
+    "Sweep",
+    "SweepRun",
+    "check",
+    "explain",
+    "export",
+    "largest_batch",
+    "largest_size",
+    "sweep",
+]

@@ -1,0 +1,200 @@
+"""The commands as functions."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+import traceback
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, Literal
+
+from . import _export, _program, _results
+from ._errors import Error
+from ._options import Options, Size, flags, is_several, spell_size
+from ._results import Explanation, Report, Sweep
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Model = Any
+"""A path, a `torch.nn.Module` or a Keras model. Naming their types would import both frameworks."""
+
+
+@dataclass
+class Subject:
+    """An ONNX file, and the options that its live model adds."""
+
+    path: str
+    folder: Path | None = None
+    known: dict[str, Any] = field(default_factory=dict)
+
+    def ask(self, command: str, options: dict[str, Any], *last: str, stdin: bytes = b"") -> dict[str, Any]:
+        given = {name: value for name, value in options.items() if value is not None}
+        while True:
+            words = [command, *flags({**self.known, **given}), *(last or ("--", self.path))]
+            try:
+                return _program.ask(words, folder=self.folder, stdin=stdin)
+            except Error as error:
+                if not self._forget(error, given):
+                    raise
+
+    def _forget(self, error: Error, given: dict[str, Any]) -> bool:
+        """Drops a name of the live model's that the graph has no use for, such as a buffer that is only subtracted."""
+        unmatched = re.search(r"--(freeze|dropout) '(.*)' matches no", str(error))
+        if not unmatched or unmatched[1] in given or unmatched[2] not in self.known.get(unmatched[1], []):
+            return False
+        self.known[unmatched[1]].remove(unmatched[2])
+        return True
+
+
+@contextmanager
+def opened(model: Model, options: dict[str, Any], example: Any, size: Size | None) -> Iterator[Subject]:
+    """A live model is exported to a folder that lasts as long as the block. `size` is one to trace it at."""
+    if isinstance(model, (str, os.PathLike)):
+        if example is not None:
+            raise Error("example is for a torch.nn.Module; a file has its inputs already")
+        yield Subject(os.fsdecode(model))
+        return
+    graph = _export.graph_of(model, options, example, size)
+    with tempfile.TemporaryDirectory(prefix="vramplan-") as folder:
+        # Reports show the path as it is given, so the file is named after the model.
+        name = re.sub(r"[^\w-]", "_", graph.name)[:80] + ".onnx"
+        Path(folder, name).write_bytes(graph.onnx)
+        yield Subject(name, Path(folder), graph.options)
+
+
+def check(
+    model: Model,
+    *,
+    batch: int | None = None,
+    size: Size | None = None,
+    example: Any = None,
+    no_remedies: bool = False,
+    **options: Unpack[Options],
+) -> Report:
+    """Says whether a run fits; if not, where it fails and what would help.
+
+    A torch module needs `size`, or else `example`: a tensor, a tuple of arguments or a dict of keyword
+    arguments, of which only the shapes and types are used.
+    """
+    run = {"batch": batch, "size": size, **options}
+    with opened(model, run, example, size) as subject:
+        report = _results.report(subject.ask("check", {**run, "no_remedies": no_remedies, "rendered": True}))
+    if report.verdict == "unknown":
+        error = Error(f"the verdict is unknown\n{report.text}")
+        error.report = report
+        raise error
+    return report
+
+
+def largest_batch(model: Model, *, size: Size | None = None, example: Any = None, **options: Unpack[Options]) -> int:
+    """The largest batch that fits, or 0 if none does."""
+    gpu = options.get("gpu") or ""
+    if not isinstance(gpu, str) or "," in gpu or gpu.lower() == "all":
+        raise Error("largest_batch takes one card")
+    run = {"size": size, **options}
+    with opened(model, run, example, size) as subject:
+        subject.known.pop("batch", None)
+        return int(subject.ask("batch", run)["batch"])
+
+
+def largest_size(
+    model: Model,
+    *,
+    batch: int | None = None,
+    size: Size | None = None,
+    hold: Literal["depth", "height", "width"] | Sequence[Literal["depth", "height", "width"]] | None = None,
+    multiple_of: int | None = None,
+    example: Any = None,
+    **options: Unpack[Options],
+) -> tuple[int, ...] | None:
+    """The largest size that fits and that the network accepts, or None. `size` gives the proportions to keep."""
+    run = {"batch": batch, "size": size, "hold": hold, "multiple_of": multiple_of, **options}
+    with opened(model, run, example, _export.ANY_SIZE if size is None else size) as subject:
+        found = subject.ask("size", run)["size"]
+    return tuple(found) if found else None
+
+
+def sweep(
+    model: Model,
+    *,
+    batch: int | str | Iterable[int] | None = None,
+    size: Size | Iterable[Size] | None = None,
+    example: Any = None,
+    **options: Unpack[Options],
+) -> Sweep:
+    """The peak and the verdict for every pair. A list holds several sizes; a tuple of numbers is one size."""
+    is_one = not is_several(size) or isinstance(size, tuple) and not any(map(is_several, size))
+    sizes = None if size is None else ",".join(map(spell_size, [size] if is_one else size))  # type: ignore[arg-type]
+    batches = ",".join(map(str, batch)) if is_several(batch) else batch  # type: ignore[arg-type]
+    run = {"batch": batches, "size": sizes, **options}
+    with opened(model, run, example, sizes and re.split(r"[^\dxX]", sizes)[0]) as subject:
+        return _results.sweep(subject.ask("sweep", {**run, "rendered": True}))
+
+
+def explain(
+    log: str | bytes | os.PathLike[str] | IO[Any] | BaseException,
+    *,
+    model: Model = None,
+    batch: int | None = None,
+    size: Size | None = None,
+    failure: int | None = None,
+    example: Any = None,
+    **options: Unpack[Options],
+) -> Explanation:
+    """Says why a run died. `log` is a path, the text itself, an open file, or the exception that was caught."""
+    path, text = _source(log)
+    run = {"batch": batch, "size": size, "failure": failure, "rendered": True, **options}
+    if model is None:
+        document = _program.ask(["explain", *flags(run), "--", path], stdin=text)
+    else:
+        with opened(model, run, example, size) as subject:
+            document = subject.ask("explain", run, f"--model={subject.path}", "--", path, stdin=text)
+    explanation = _results.explanation(document)
+    if not explanation.causes:
+        raise Error(" ".join(["the log holds no out-of-memory failure.", *document["notes"]]))
+    return explanation
+
+
+def _source(log: Any) -> tuple[str, bytes]:
+    """The program's argument, and its standard input."""
+    if isinstance(log, os.PathLike) or isinstance(log, str) and (os.path.exists(log) or len(log.split()) == 1):
+        return os.path.abspath(log), b""
+    if isinstance(log, BaseException):
+        log = "".join(traceback.format_exception(type(log), log, log.__traceback__))
+    elif hasattr(log, "read"):
+        log = log.read()
+    if not isinstance(log, (str, bytes)):
+        raise Error(f"a log is a path, text, an open file or an exception, not a {type(log).__name__}")
+    return "-", log.encode(errors="replace") if isinstance(log, str) else log
+
+
+def export(
+    model: Model, path: str | os.PathLike[str], *, size: Size | None = None, example: Any = None
+) -> dict[str, Any]:
+    """Writes a live model as an ONNX file without its weights, small enough to commit for `vramplan gate`.
+
+    Returns the options that the file cannot hold, such as the frozen layers, as keywords for `check`.
+    """
+    if isinstance(model, (str, os.PathLike)):
+        raise Error("export takes a live model; `vramplan strip` takes the weights out of a file")
+    target = Path(path)
+    with opened(model, {}, example, size) as subject:
+        if size is not None:
+            subject.known["size"] = spell_size(size)
+        if subject.known.get("freeze") or subject.known.get("dropout"):
+            # The gate would refuse a name that matches nothing. Without a size, there is no run to try them on.
+            with suppress(Error):
+                subject.ask("check", {"gpu": "none", "no_remedies": True, "batch": 2})
+        partial = target.with_name(f".{target.name}.{os.getpid()}")
+        try:
+            partial.write_bytes(Path(subject.folder or "", subject.path).read_bytes())
+            partial.replace(target)
+        except OSError as error:
+            partial.unlink(missing_ok=True)
+            raise Error(f"cannot write {target}: {error.strerror}") from error
+        return {name: value for name, value in subject.known.items() if value}

@@ -1,0 +1,86 @@
+"""Runs a torch module for its shapes alone, in a way that TorchScript's tracer can follow.
+
+The tracer cannot use the meta device. So the tensors are on the CPU, where memory that is never written costs
+nothing, and each operation on a large one is worked out on the meta device instead of computed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import torch
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_flatten, tree_map_only
+
+# Below this an operation is cheaper to compute, and may be arithmetic on sizes whose values matter.
+LEAST_SKIPPED = 4096
+
+CONVOLUTIONS = (torch.conv1d, torch.conv2d, torch.conv3d)
+TRANSPOSED = (torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d)
+CHANNEL_DROPOUTS = (functional.dropout1d, functional.dropout2d, functional.dropout3d)
+DEFAULTS = {"bias": None, "stride": 1, "padding": 0, "dilation": 1, "output_padding": 0, "groups": 1}
+
+
+class _Traceable(TorchFunctionMode):  # type: ignore[misc]
+    """The tracer records a convolution only from inside the kernel that is about to be skipped. This calls that."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function in CHANNEL_DROPOUTS:
+            # The exporter refuses these in training. Their mask is tiny, and what is left is a product.
+            return args[0] * 2.0 if (kwargs or {}).get("training", True) else args[0]
+        is_transposed = function in TRANSPOSED
+        if not is_transposed and function not in CONVOLUTIONS:
+            return function(*args, **kwargs or {})
+        last = ["output_padding", "groups", "dilation"] if is_transposed else ["dilation", "groups"]
+        given = {
+            **DEFAULTS,
+            **dict(zip(["input", "weight", "bias", "stride", "padding", *last], args)),
+            **(kwargs or {}),
+        }
+        if isinstance(given["padding"], str):
+            return function(*args, **kwargs or {})
+        rank = given["weight"].dim() - 2
+        stride, padding, dilation, output_padding = (
+            [*given[name]] if isinstance(given[name], (tuple, list)) else [given[name]] * rank
+            for name in ("stride", "padding", "dilation", "output_padding")
+        )
+        window = (stride, padding, dilation, is_transposed, output_padding, given["groups"])
+        return torch._convolution(given["input"], given["weight"], given["bias"], *window, False, False, True, True)
+
+
+class _ShapesOnly(TorchDispatchMode):  # type: ignore[misc]
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Otherwise the first operation imports torch.compile, which takes seconds."""
+        return False
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if function is torch.ops.aten.convolution.default and torch.jit.is_tracing():
+            raise RuntimeError("the tracer would miss a convolution")
+        tensors = filter(torch.is_tensor, tree_flatten((args, kwargs))[0])
+        if function.is_view or not any(each.is_floating_point() and each.numel() >= LEAST_SKIPPED for each in tensors):
+            return function(*args, **kwargs)
+        if function._schema.name.endswith("_") and torch.Tag.inplace_view not in function.tags:
+            return args[0]
+        if function is torch.ops.aten._convolution.default:
+            function, args = torch.ops.aten.convolution.default, args[:9]
+        args, kwargs = tree_map_only(torch.Tensor, lambda tensor: _like(tensor, "meta"), (args, kwargs))
+        return tree_map_only(torch.Tensor, lambda tensor: _like(tensor, "cpu"), function(*args, **kwargs))
+
+
+def _like(tensor: Any, device: str) -> Any:
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device=device)
+
+
+def shapes_only(forward: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(forward)
+    def dry(*args: Any, **kwargs: Any) -> Any:
+        with _Traceable(), _ShapesOnly():
+            return forward(*args, **kwargs)
+
+    return dry

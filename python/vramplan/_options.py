@@ -1,0 +1,94 @@
+"""The keywords that describe a run, and their spelling as flags."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypedDict, Union
+
+from ._errors import Error
+
+Size = Union[int, str, Sequence[int]]
+Memory = Union[int, str]
+Patterns = Union[str, Iterable[str]]
+
+
+class Options(TypedDict, total=False):
+    """`vramplan check --help` describes each."""
+
+    input: Mapping[str, Sequence[int]]
+    gpu: str
+    memory: Memory
+    other_processes: Memory
+    margin: str | float
+    conv_workspace: Literal["auto", "none"]
+    framework: Literal["pytorch", "tensorflow"]
+    mode: Literal["train", "infer"]
+    precision: str
+    optimizer: str
+    fused_optimizer: bool
+    loss: str
+    freeze: Patterns
+    accumulate: int
+    checkpoint: Patterns
+    ema: bool
+    val_batch: int
+    val_size: Size
+    channels_last: bool
+    weight_decay: bool
+    ddp: bool
+    expandable_segments: bool
+    keras: Literal[2, 3]
+    no_xla: bool
+    memory_growth: bool
+    fit_array: Memory | Sequence[Memory]
+    input_layout: Literal["channels-first", "channels-last"]
+    folded_norm: Literal["auto", "all", "none"]
+    dropout: Patterns
+    activations: Literal["auto", "in-place", "copy"]
+
+
+def is_several(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, (str, bytes)) and getattr(value, "ndim", 1) > 0
+
+
+def spell_size(size: Any) -> str:
+    return "x".join(map(str, size)) if is_several(size) else str(size)
+
+
+def axes(size: Any) -> tuple[int, ...]:
+    """The lengths in a size, however it is spelt."""
+    parts = spell_size(size).lower().replace("×", "x").split("x")
+    if not all(part.strip().isdecimal() and int(part) > 0 for part in parts):
+        raise Error(f"{size!r} is not a size; write it like 1024, (512, 768) or '96x128x160'")
+    return tuple(map(int, parts))
+
+
+def flags(options: Mapping[str, Any]) -> list[str]:
+    """The program checks the names and the values."""
+    words = []
+    for name, value in options.items():
+        flag = "--" + name.replace("_", "-")
+        if name in ("format", "help"):
+            raise Error(f"{name} is not a keyword; a result has `text`, `html` and `json`")
+        if value is True:
+            words.append(flag)
+        elif value is not None and value is not False:
+            # With `=`, a value cannot be taken for a flag.
+            words += [f"{flag}={text}" for text in _values(name, value)]
+    return words
+
+
+def _values(name: str, value: Any) -> list[str]:
+    if name in ("size", "val_size"):
+        return [spell_size(value)]
+    if name == "margin" and isinstance(value, numbers.Real):
+        if not 0 <= float(value) < 1:
+            raise Error(f"margin={value} is not a fraction; write five percent as 0.05 or '5%'")
+        return [f"{float(value) * 100:g}%"]
+    if isinstance(value, Mapping):
+        return [f"{key}={spell_size(shape)}" for key, shape in value.items()]
+    values = list(value) if is_several(value) else [value]
+    if not all(isinstance(each, (str, numbers.Real)) for each in values):
+        raise Error(f"{name} takes a word or a number, not a {type(value).__name__}; see `vramplan check --help`")
+    return [str(each) for each in values]

@@ -1,0 +1,155 @@
+"""Typed views of the program's JSON. Sizes are in bytes."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, TypeVar
+
+Verdict = Literal["fits", "tight", "oom", "unknown"]
+T = TypeVar("T")
+
+
+def _build(kind: type[T], document: dict[str, Any], **parts: Any) -> T:
+    """Takes the fields that `parts` leaves from the document, with tuples for its lists."""
+    values = {each.name: document[each.name] for each in fields(kind) if each.name not in parts}  # type: ignore[arg-type]
+    return kind(**{name: tuple(it) if isinstance(it, list) else it for name, it in {**values, **parts}.items()})
+
+
+@dataclass(frozen=True)
+class Peak:
+    """The most memory that a run holds, counted in four ways."""
+
+    tensors: int
+    """Live tensors alone. The step cannot run in less."""
+    allocated: int
+    """`torch.cuda.max_memory_allocated()`, or TensorFlow's `MaxInUse`."""
+    reserved: int
+    """What the allocator takes from the driver."""
+    device: int
+    """What nvidia-smi would show."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that is to blame."""
+
+    rule: str
+    layer: str | None
+    shape: tuple[int, ...] | None
+    bytes: int | None
+    message: str
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """A change that would help, and how the run would fare with it."""
+
+    name: str
+    change: str
+    flags: tuple[str, ...]
+    code: str
+    saving: int
+    verdict: Verdict
+    peak: Peak
+
+
+@dataclass(frozen=True, repr=False)
+class _Rendered:
+    text: str
+    """What the command prints."""
+    html: str = field(compare=False)
+    """A whole page, or nothing."""
+    json: dict[str, Any] = field(compare=False)
+    """The command's whole JSON document."""
+
+    def __repr__(self) -> str:
+        return self.text.rstrip("\n")
+
+    def _repr_html_(self) -> str:
+        if not self.html:
+            return f"<pre>{html.escape(self.text)}</pre>"
+        # In a frame, the page's style stays out of the notebook.
+        style = "width: 100%; height: 640px; border: 0; resize: vertical"
+        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(self.html)}"></iframe>'
+
+
+def _renderings(document: dict[str, Any]) -> dict[str, Any]:
+    return {"text": document.pop("text"), "html": document.pop("html", ""), "json": document}
+
+
+def _with_peak(kind: type[T], document: dict[str, Any], **parts: Any) -> T:
+    return _build(kind, document, peak=document["peak"] and _build(Peak, document["peak"]), **parts)
+
+
+@dataclass(frozen=True, repr=False)
+class Report(_Rendered):
+    """Whether a run fits, and why."""
+
+    verdict: Verdict | None
+    """None if no card was named and this machine has none."""
+    peak: Peak
+    capacity: int | None
+    """What the framework's allocator may use."""
+    findings: tuple[Finding, ...]
+    remedies: tuple[Remedy, ...]
+    assumptions: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class SweepRun:
+    """One batch at one size."""
+
+    batch: int
+    size: tuple[int, ...]
+    verdict: Verdict | None
+    peak: Peak | None
+    """None if the network cannot take this batch or size."""
+    reason: str | None
+
+
+@dataclass(frozen=True, repr=False)
+class Sweep(_Rendered):
+    """Every pair of a batch and a size. It iterates over its runs."""
+
+    runs: tuple[SweepRun, ...]
+
+    def __iter__(self) -> Iterator[SweepRun]:
+        return iter(self.runs)
+
+    def __len__(self) -> int:
+        return len(self.runs)
+
+    def __getitem__(self, index: int) -> SweepRun:
+        return self.runs[index]
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation(_Rendered):
+    """Why a run died. What the log doesn't give is None."""
+
+    requested: int | None
+    limit: int | None
+    in_use: int | None
+    shape: tuple[int, ...] | None
+    op: str | None
+    causes: tuple[str, ...]
+    """The likeliest first."""
+    smaller_batch_helps: bool | None
+
+
+def report(document: dict[str, Any]) -> Report:
+    findings = [_build(Finding, finding) for finding in document["findings"]]
+    remedies = [_with_peak(Remedy, remedy) for remedy in document["remedies"]]
+    return _with_peak(Report, document, findings=findings, remedies=remedies, **_renderings(document))
+
+
+def sweep(document: dict[str, Any]) -> Sweep:
+    return _build(
+        Sweep, document, runs=[_with_peak(SweepRun, run) for run in document["runs"]], **_renderings(document)
+    )
+
+
+def explanation(document: dict[str, Any]) -> Explanation:
+    return _build(Explanation, document, **_renderings(document))
