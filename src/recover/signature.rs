@@ -24,6 +24,10 @@ impl<'a> Signature<'a> {
         self.is_parameter.is_empty()
     }
 
+    pub fn parameters(&self) -> impl Iterator<Item = &'a str> {
+        self.is_parameter.iter().filter(|(_, is_parameter)| **is_parameter).map(|(name, _)| *name)
+    }
+
     /// `Some(false)` for a buffer or a constant, and `None` for a name that is not listed.
     pub fn is_parameter(&self, name: &str) -> Option<bool> {
         self.is_parameter.get(name).copied()

@@ -155,6 +155,22 @@ fn dropout_is_restored_from_a_gap_in_a_sequential_or_by_name() {
 }
 
 #[test]
+fn a_block_that_the_export_leaves_out_is_named_and_widens_the_margin() {
+    let mut net = around(|_, x| x.to_owned());
+    let margin = |net: &Net| report(net, &[])["margin"].as_f64().unwrap();
+    let before = margin(&net);
+    let names = ["first.weight", "aux.conv.weight", "aux.fc.weight", "aux.fc.bias"].into_iter().map(String::from);
+    let names = names.chain((0..8).map(|index| format!("tail{index}.weight")));
+    net.model.metadata_props.push(onnx_protobuf::StringStringEntryProto {
+        key: "pkg.torch.export.ExportedProgram.graph_signature".into(),
+        value: names.map(|name| format!("p: PARAMETER target='{name}'\n")).collect(),
+        ..Default::default()
+    });
+    assert!(report(&net, &[])["assumptions"].to_string().contains("leaves out aux,"));
+    assert!((margin(&net) - before - 3.0 / 12.0).abs() < 1e-6);
+}
+
+#[test]
 fn merged_vectors_are_separate_parameters_and_a_shared_matrix_is_one() {
     let mut net = Net::new();
     let x = net.input("x", &[1, 1000]);

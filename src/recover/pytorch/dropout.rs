@@ -46,8 +46,7 @@ fn skipped_module(modules: &Modules, before: &Layer, after: &Layer) -> Option<(O
         let (outer, last) = path.rsplit_once('.').unwrap_or(("", path));
         Some((module, outer, u64::from(last.parse::<u32>().ok()?)))
     };
-    let chain =
-        |layer: &Layer| std::iter::successors(layer.block, |&module| modules.parent(module)).filter_map(numbered);
+    let chain = |layer: &Layer| modules.ancestry(layer.block).filter_map(numbered);
     if !matches!(
         before.op,
         Op::Unary(_) | Op::PRelu | Op::Pool { .. } | Op::AdaptivePool(_) | Op::Reduce { .. } | Op::Reshape | Op::Linear

@@ -5,6 +5,7 @@ mod folded;
 mod modules;
 mod origin;
 mod rejoin;
+mod unused;
 
 use super::Network;
 use super::editor::Editor;
@@ -29,6 +30,7 @@ pub(super) fn restore(
     modules.place(&mut network, graph, signature);
     folded.restore(&mut network, &mut modules, graph, shapes, signature);
     dropout::restore(&mut network, &mut modules, graph, run);
+    unused::report(&mut network, &modules, signature);
     modules.into_blocks(&mut network);
     network
 }

@@ -19,16 +19,18 @@ struct Module {
     parent: Option<BlockId>,
 }
 
+const SCOPES: &str = "pkg.torch.onnx.name_scopes";
+
 /// Deeper nesting than any real model has is cut off, so that a name cannot make the work quadratic.
 const DEEPEST: usize = 32;
 
 impl Modules {
     /// Gives each layer its module and its name.
     pub fn place(&mut self, network: &mut Network, graph: &Graph, signature: &Signature<'_>) {
-        for index in 0..network.layers.len() {
+        let modules = self.of_layers(network, graph);
+        for (index, mut module) in modules.into_iter().enumerate() {
             let layer = &network.layers[index];
             let node = graph.node(layer.node);
-            let mut module = self.of_node(node);
             let owner = weight_owner(network, layer);
             let call = Call::of(node);
             // Where a norm was folded into a layer, the node carries the norm's module.
@@ -51,6 +53,33 @@ impl Modules {
         }
     }
 
+    /// A node that an optimiser made does not say where it ran, and gets the module that holds both its neighbours.
+    fn of_layers(&mut self, network: &Network, graph: &Graph) -> Vec<Option<BlockId>> {
+        let nodes = || network.layers.iter().map(|layer| graph.node(layer.node));
+        let mut modules: Vec<_> = nodes().map(|node| self.of_node(node)).collect();
+        let placed = nodes().enumerate().filter(|(_, node)| node.name.starts_with('/') || node.note(SCOPES).is_some());
+        let placed: Vec<usize> = placed.map(|(index, _)| index).collect();
+        for (&before, &after) in
+            placed.iter().zip(placed.iter().skip(1)).filter(|(before, after)| **after > **before + 1)
+        {
+            let around_both = self
+                .ancestry(modules[before])
+                .find(|&outer| self.ancestry(modules[after]).any(|module| module == outer));
+            modules[before + 1..after].fill(around_both);
+        }
+        modules
+    }
+
+    /// A module, then each one around it.
+    pub fn ancestry(&self, module: Option<BlockId>) -> impl Iterator<Item = BlockId> {
+        std::iter::successors(module, |&module| self.parent(module))
+    }
+
+    /// The path of every module that ran.
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.tree.iter().map(|module| module.path.as_str())
+    }
+
     pub fn path(&self, module: BlockId) -> &str {
         &self.tree[module.0 as usize].path
     }
@@ -68,7 +97,7 @@ impl Modules {
 
     /// The innermost module of a node, from the dynamo exporter's list or the TorchScript exporter's name.
     pub fn of_node(&mut self, node: &Node) -> Option<BlockId> {
-        if let Some(list) = node.note("pkg.torch.onnx.name_scopes") {
+        if let Some(list) = node.note(SCOPES) {
             let paths: Vec<&str> = list.split('\'').skip(1).step_by(2).filter(|path| !path.is_empty()).collect();
             return paths
                 .split_last()?
@@ -95,7 +124,7 @@ impl Modules {
     /// The module called `path`, under the nearest ancestor of `near` that holds it.
     fn sibling(&mut self, near: Option<BlockId>, path: &str) -> BlockId {
         let holds = |module: &BlockId| path.strip_prefix(self.path(*module)).is_some_and(|rest| rest.starts_with('.'));
-        let parent = std::iter::successors(near, |&module| self.parent(module)).find(holds);
+        let parent = self.ancestry(near).find(holds);
         self.child(parent, path.to_owned())
     }
 
@@ -103,7 +132,7 @@ impl Modules {
     pub fn into_blocks(self, network: &mut Network) {
         let mut open: Vec<(BlockId, BlockId)> = Vec::new();
         for (index, layer) in network.layers.iter_mut().enumerate() {
-            let mut chain: Vec<BlockId> = std::iter::successors(layer.block, |&module| self.parent(module)).collect();
+            let mut chain: Vec<BlockId> = self.ancestry(layer.block).collect();
             chain.reverse();
             open.truncate(open.iter().zip(&chain).take_while(|((module, _), wanted)| module == *wanted).count());
             for &module in &chain[open.len()..] {

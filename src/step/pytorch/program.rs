@@ -63,7 +63,10 @@ fn held_until(network: &Network, made: usize, used: usize) -> usize {
     // Arithmetic such as `x = x + f(x)` assigns the name again. Any other tensor that waits while
     // something else runs has a name of its own, which lasts until the module's `forward` returns.
     let is_reassigned = call.len() == 1 && matches!(network.layers[used].op, Op::Binary(_) | Op::MatMul | Op::Where);
-    if source.end < call.start && !is_reassigned && !network.blocks.is_empty() {
+    let waits = source.end < call.start && !is_reassigned && !network.blocks.is_empty();
+    // So does a list of parts to join. The top module is spared, as its loops would keep every round's.
+    let is_listed = frame.is_some() && call.len() == 1 && matches!(network.layers[used].op, Op::Concat { .. });
+    if waits || is_listed {
         return frame.map_or(network.layers.len(), |block| network.block(block).layers.end) - 1;
     }
     // An argument is held by the caller until the call returns.

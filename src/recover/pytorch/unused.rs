@@ -1,0 +1,38 @@
+//! Notices blocks that the model has and its export lacks: an auxiliary head that runs only in training,
+//! or a stage that is never run. The dynamo exporter lists their parameters, but not their sizes.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashSet;
+
+use super::modules::Modules;
+use crate::recover::Network;
+use crate::recover::signature::Signature;
+
+/// A lone layer with a weight and a bias is more often used without being called, as attention's are.
+const FEWEST_PARAMETERS: usize = 3;
+const MOST_NAMED: usize = 3;
+
+pub(super) fn report(network: &mut Network, modules: &Modules, signature: &Signature<'_>) {
+    let ran: FxHashSet<&str> = modules.paths().flat_map(|path| holders(path).chain([path])).collect();
+    let mut missing: BTreeMap<&str, usize> = BTreeMap::new();
+    for block in signature.parameters().filter_map(|name| holders(name).find(|holder| !ran.contains(holder))) {
+        *missing.entry(block).or_default() += 1;
+    }
+    missing.retain(|_, parameters| *parameters >= FEWEST_PARAMETERS);
+    if missing.is_empty() || ran.is_empty() {
+        return;
+    }
+    // They are taken to cost as much for each parameter as the rest of the model does.
+    network.doubt += missing.values().sum::<usize>() as f64 / signature.parameters().count() as f64;
+    let names = missing.keys().take(MOST_NAMED).copied().collect::<Vec<_>>().join(", ");
+    let more = if missing.len() > MOST_NAMED { " and more" } else { "" };
+    network.guesses.push(format!(
+        "the export leaves out {names}{more}, which cannot be counted (if that runs in training, export in training mode)"
+    ));
+}
+
+/// The modules around a name, from the outermost.
+fn holders(name: &str) -> impl Iterator<Item = &str> {
+    name.match_indices('.').map(|(end, _)| &name[..end])
+}
