@@ -53,14 +53,18 @@ def main() -> None:
     warnings.simplefilter("ignore")
     binary, model, name, *words = sys.argv[1:]
     net = NETS[name]
-    given = {key: text if "size" in key else value_of(text) for key, text in (word.split("=") for word in words)}
+    given: dict[str, Any] = {
+        key: text if "size" in key else value_of(text) for key, text in (word.split("=") for word in words)
+    }
     run = dataclasses.replace(Run(net.batch, spelled(net.shape[1:]), loss=net.loss), **given)
     ours, theirs = predicted(binary, model, run), measured(net, run)
-    sizes = [[size for size, _ in events] for events in (theirs[: len(ours) * 11 // 10], ours)]
-    for change, start, end, our_start, our_end in difflib.SequenceMatcher(None, *sizes, autojunk=False).get_opcodes():
+    real, planned = ([size for size, _ in events] for events in (theirs[: len(ours) * 11 // 10], ours))
+    for change, start, end, our_start, our_end in difflib.SequenceMatcher(
+        None, real, planned, autojunk=False
+    ).get_opcodes():
         if change != "equal" and 0 < our_start < len(ours):
             print("after", *ours[our_start - 1])
-            print("    PyTorch: ", sizes[0][start:end][:12], "\n    vramplan:", ours[our_start:our_end][:6])
+            print("    PyTorch: ", real[start:end][:12], "\n    vramplan:", ours[our_start:our_end][:6])
 
 
 if __name__ == "__main__":

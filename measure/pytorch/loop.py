@@ -170,7 +170,7 @@ def loop(template: nn.Module, channels: int, run: Run) -> None:
                 optimizer.zero_grad()
             with autocast:
                 outputs = outputs_of(model(images))
-                loss = sum(map(LOSSES[run.loss], outputs, targets))
+                loss: torch.Tensor = sum(map(LOSSES[run.loss], outputs, targets))
             loss.backward()
         optimizer.step()
         if (run.val_batch or run.val_size) and step % 2 == 0:

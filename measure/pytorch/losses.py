@@ -33,5 +33,7 @@ LOSSES: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
     "focal": lambda output, target: sigmoid_focal_loss(output, target, reduction="mean"),
     "dice": dice,
     "dice-ce": lambda output, target: dice(output, target) + functional.cross_entropy(output, target),
-    "dice-bce": lambda output, target: dice(output, target) + functional.binary_cross_entropy_with_logits(output, target),
+    "dice-bce": lambda output, target: (
+        dice(output, target) + functional.binary_cross_entropy_with_logits(output, target)
+    ),
 }

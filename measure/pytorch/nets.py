@@ -88,7 +88,9 @@ class Detector(nn.Module):
 def super_resolution() -> nn.Module:
     body = [layer for _ in range(8) for layer in (nn.Conv2d(64, 64, 3, padding=1), nn.PReLU(64))]
     up = [m for _ in range(2) for m in (nn.Conv2d(64, 256, 3, padding=1), nn.PixelShuffle(2), nn.LeakyReLU(0.2, True))]
-    return nn.Sequential(nn.ReflectionPad2d(4), nn.Conv2d(3, 64, 9), *body, *up, nn.Conv2d(64, 3, 3, padding=1), nn.Tanh())
+    return nn.Sequential(
+        nn.ReflectionPad2d(4), nn.Conv2d(3, 64, 9), *body, *up, nn.Conv2d(64, 3, 3, padding=1), nn.Tanh()
+    )
 
 
 def audio_1d() -> nn.Module:
@@ -145,12 +147,16 @@ def cyclegan_generator() -> nn.Module:
 
     def block() -> nn.Module:
         first = normed(nn.Conv2d(256, 256, 3), 256)
-        return Residual(nn.ReflectionPad2d(1), *first, nn.ReflectionPad2d(1), nn.Conv2d(256, 256, 3), nn.InstanceNorm2d(256))
+        return Residual(
+            nn.ReflectionPad2d(1), *first, nn.ReflectionPad2d(1), nn.Conv2d(256, 256, 3), nn.InstanceNorm2d(256)
+        )
 
     down = [m for w in (64, 128) for m in normed(nn.Conv2d(w, 2 * w, 3, 2, 1), 2 * w)]
     up = [m for w in (128, 64) for m in normed(nn.ConvTranspose2d(2 * w, w, 3, 2, 1, 1), w)]
     stem = [nn.ReflectionPad2d(3), *normed(nn.Conv2d(3, 64, 7), 64)]
-    return nn.Sequential(*stem, *down, *(block() for _ in range(6)), *up, nn.ReflectionPad2d(3), nn.Conv2d(64, 3, 7), nn.Tanh())
+    return nn.Sequential(
+        *stem, *down, *(block() for _ in range(6)), *up, nn.ReflectionPad2d(3), nn.Conv2d(64, 3, 7), nn.Tanh()
+    )
 
 
 def dropout_cnn() -> nn.Module:
@@ -160,7 +166,14 @@ def dropout_cnn() -> nn.Module:
         first = [nn.Conv2d(a, b, 3, padding=1), nn.BatchNorm2d(b), nn.ELU()]
         return [*first, nn.Conv2d(b, b, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2), nn.Dropout(0.25)]
 
-    head = [nn.Flatten(), nn.Linear(128 * 12 * 12, 512), nn.BatchNorm1d(512), nn.ReLU(), nn.Dropout(0.5), nn.Linear(512, 10)]
+    head = [
+        nn.Flatten(),
+        nn.Linear(128 * 12 * 12, 512),
+        nn.BatchNorm1d(512),
+        nn.ReLU(),
+        nn.Dropout(0.5),
+        nn.Linear(512, 10),
+    ]
     return nn.Sequential(*stage(3, 32), *stage(32, 64), *stage(64, 128), *head)
 
 
@@ -180,8 +193,14 @@ class DenseBlock(nn.Module):
 
 
 def esrgan() -> nn.Module:
-    up = [m for _ in range(2) for m in (nn.Upsample(scale_factor=2), nn.Conv2d(64, 64, 3, padding=1), nn.LeakyReLU(0.2, True))]
-    return nn.Sequential(nn.Conv2d(3, 64, 3, padding=1), Residual(*(DenseBlock() for _ in range(6))), *up, nn.Conv2d(64, 3, 3, padding=1))
+    up = [
+        m
+        for _ in range(2)
+        for m in (nn.Upsample(scale_factor=2), nn.Conv2d(64, 64, 3, padding=1), nn.LeakyReLU(0.2, True))
+    ]
+    return nn.Sequential(
+        nn.Conv2d(3, 64, 3, padding=1), Residual(*(DenseBlock() for _ in range(6))), *up, nn.Conv2d(64, 3, 3, padding=1)
+    )
 
 
 class DiffusionBlock(nn.Module):
@@ -189,7 +208,9 @@ class DiffusionBlock(nn.Module):
 
     def __init__(self, width: int, attends: bool) -> None:
         super().__init__()
-        layers = [m for _ in range(2) for m in (nn.GroupNorm(32, width), nn.SiLU(), nn.Conv2d(width, width, 3, padding=1))]
+        layers = [
+            m for _ in range(2) for m in (nn.GroupNorm(32, width), nn.SiLU(), nn.Conv2d(width, width, 3, padding=1))
+        ]
         self.body = Residual(*layers)
         self.qkv = nn.Conv2d(width, 3 * width, 1) if attends else None
 
@@ -204,8 +225,14 @@ class DiffusionBlock(nn.Module):
 
 def autoencoder() -> nn.Module:
     down = [m for w in (64, 128) for m in (DiffusionBlock(w, False), nn.Conv2d(w, 2 * w, 3, 2, 1))]
-    up = [m for w in (128, 64) for m in (nn.Upsample(scale_factor=2), nn.Conv2d(2 * w, w, 3, padding=1), DiffusionBlock(w, False))]
-    return nn.Sequential(nn.Conv2d(3, 64, 3, padding=1), *down, DiffusionBlock(256, True), *up, nn.Conv2d(64, 3, 3, padding=1))
+    up = [
+        m
+        for w in (128, 64)
+        for m in (nn.Upsample(scale_factor=2), nn.Conv2d(2 * w, w, 3, padding=1), DiffusionBlock(w, False))
+    ]
+    return nn.Sequential(
+        nn.Conv2d(3, 64, 3, padding=1), *down, DiffusionBlock(256, True), *up, nn.Conv2d(64, 3, 3, padding=1)
+    )
 
 
 class GatedLayer(nn.Module):

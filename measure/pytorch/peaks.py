@@ -47,7 +47,9 @@ OPTIONS: dict[str, list[dict[str, Any]]] = {
     ],
     # The loss is most of this network's memory.
     "lraspp": [
-        {"size": "512x512", "loss": name, "precision": precision} for name in LOSSES for precision in ("fp32", "amp-fp16")
+        {"size": "512x512", "loss": name, "precision": precision}
+        for name in LOSSES
+        for precision in ("fp32", "amp-fp16")
     ],
 }
 

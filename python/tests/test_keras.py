@@ -1,11 +1,10 @@
 import keras as keras3
 import numpy as np
+import onnx
 import pytest
 import tf_keras as keras2
 import vramplan
 from vramplan._export import keras_graph
-
-import onnx
 
 RUN = {"batch": 8, "gpu": "rtx3090"}
 

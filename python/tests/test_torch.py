@@ -1,12 +1,11 @@
 import copy
 
+import onnx
 import pytest
 import torch
 import torchvision
 import vramplan
 from torch import nn
-
-import onnx
 
 RUN = {"batch": 8, "size": 64, "gpu": "rtx3090", "conv_workspace": "none"}
 
@@ -60,6 +59,7 @@ def test_what_only_the_object_knows_is_passed_on():
     assert tensors(small(nn.LeakyReLU())) > tensors(small(nn.LeakyReLU(inplace=True)))
     assert tensors(small().half()) == tensors(small(), precision="fp16")
     assert tensors(small().half(), precision="fp32") == tensors(nn.DataParallel(small()))
+    assert tensors(nn.SyncBatchNorm.convert_sync_batchnorm(small())) == tensors(small())
     assert tensors(small(dropout=nn.Dropout2d())) > tensors(small())
 
 
@@ -74,6 +74,7 @@ class Awkward(nn.Module):
 
     def forward(self, image, mask=None, *, squash=False):
         y = self.body((image - self.mean) * self.scale)
+        y = y.sigmoid() if squash else y
         return (y if mask is None else y * mask).view(len(image), -1)
 
 
@@ -89,8 +90,19 @@ def test_an_example_gives_the_inputs():
     assert report.peak == vramplan.check(Awkward(), input={"image": image.shape, "mask": mask.shape}, gpu="t4").peak
 
 
+def test_an_example_may_hold_plain_arguments():
+    example = {"image": torch.zeros(8, 3, 64, 64), "squash": True}
+    assert tensors(Awkward(), example=example) > tensors(Awkward())
+
+
 def test_the_newer_exporter_takes_over_where_the_older_gives_up():
-    model = nn.Sequential(small(), nn.AdaptiveAvgPool2d(7), nn.Flatten(), nn.Linear(98, 4))
+    model = nn.Sequential(small(), nn.utils.spectral_norm(nn.Conv2d(2, 2, 1)))
+    assert tensors(model) == pytest.approx(tensors(small()), rel=0.15)
+
+
+@pytest.mark.parametrize("pooled", [7, 8, 80])
+def test_adaptive_pooling_to_any_size(pooled):
+    model = nn.Sequential(small(), nn.AdaptiveAvgPool2d(pooled), nn.Flatten(), nn.Linear(2 * pooled**2, 4))
     assert tensors(model) == pytest.approx(tensors(small()), rel=0.15)
 
 

@@ -22,16 +22,23 @@ LEAST_SKIPPED = 4096
 CONVOLUTIONS = (torch.conv1d, torch.conv2d, torch.conv3d)
 TRANSPOSED = (torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d)
 CHANNEL_DROPOUTS = (functional.dropout1d, functional.dropout2d, functional.dropout3d)
+ADAPTIVE_POOLS = {
+    functional.adaptive_avg_pool1d: functional.avg_pool1d,
+    functional.adaptive_avg_pool2d: functional.avg_pool2d,
+    functional.adaptive_avg_pool3d: functional.avg_pool3d,
+}
 DEFAULTS = {"bias": None, "stride": 1, "padding": 0, "dilation": 1, "output_padding": 0, "groups": 1}
 
 
 class _Traceable(TorchFunctionMode):  # type: ignore[misc]
-    """The tracer records a convolution only from inside the kernel that is about to be skipped. This calls that."""
+    """Replaces the functions that the tracer would miss, or that the exporter refuses, with their equals in memory."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function in CHANNEL_DROPOUTS:
             # The exporter refuses these in training. Their mask is tiny, and what is left is a product.
             return args[0] * 2.0 if (kwargs or {}).get("training", True) else args[0]
+        if function in ADAPTIVE_POOLS and len(args) == 2:
+            return _adaptive_pool(function, *args)
         is_transposed = function in TRANSPOSED
         if not is_transposed and function not in CONVOLUTIONS:
             return function(*args, **kwargs or {})
@@ -43,6 +50,7 @@ class _Traceable(TorchFunctionMode):  # type: ignore[misc]
         }
         if isinstance(given["padding"], str):
             return function(*args, **kwargs or {})
+        # The tracer records a convolution only from inside the kernel that is about to be skipped.
         rank = given["weight"].dim() - 2
         stride, padding, dilation, output_padding = (
             [*given[name]] if isinstance(given[name], (tuple, list)) else [given[name]] * rank
@@ -50,6 +58,19 @@ class _Traceable(TorchFunctionMode):  # type: ignore[misc]
         )
         window = (stride, padding, dilation, is_transposed, output_padding, given["groups"])
         return torch._convolution(given["input"], given["weight"], given["bias"], *window, False, False, True, True)
+
+
+def _adaptive_pool(function: Any, x: Any, size: Any) -> Any:
+    """The exporter refuses a result that does not divide the input. A plain pool of that shape holds as much."""
+    wanted = [*size] if isinstance(size, (tuple, list)) else [size] * (x.dim() - 2)
+    if None in wanted or all(length == 1 for length in wanted):
+        return function(x, size)
+    lengths = [int(length) for length in x.shape[2:]]
+    strides = [length // result for length, result in zip(lengths, wanted)]
+    if 0 in strides:
+        return functional.interpolate(x, size=wanted)
+    kernel = [length - (result - 1) * stride for length, result, stride in zip(lengths, wanted, strides)]
+    return ADAPTIVE_POOLS[function](x, kernel, strides)
 
 
 class _ShapesOnly(TorchDispatchMode):  # type: ignore[misc]

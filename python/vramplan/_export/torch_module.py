@@ -12,10 +12,10 @@ from functools import partial, wraps
 from typing import Any
 from unittest import mock
 
+import onnx
 import torch
 from torch import nn
-
-import onnx
+from torch.utils._pytree import tree_flatten
 
 from .._errors import Error, ExportError
 from .._options import Size, axes
@@ -85,9 +85,10 @@ def _inputs(module: Any, given: dict[str, Any], example: Any, size: Size | None)
             example = dict(zip(itertools.chain(names, (f"input_{n}" for n in itertools.count(len(names)))), values))
         if not any(map(torch.is_tensor, example.values())):
             raise Error("example holds no tensor")
-        defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
-        last = max((names.index(name) for name in example if name in names), default=-1)
-        return [{**{name: defaults.get(name) for name in names[: last + 1]}, **example}]
+        nested = (value for value in example.values() if not torch.is_tensor(value))
+        if any(map(torch.is_tensor, tree_flatten(list(nested))[0])):
+            raise Error("example has tensors inside a list or a dict; wrap the module in one that takes them apart")
+        return [{**{name: example[name] for name in names if name in example}, **example}]
     if given.get("input"):
         return [{name: torch.empty(axes(shape), device="meta") for name, shape in given["input"].items()}]
     first = next((each for each in module.modules() if isinstance(each, nn.modules.conv._ConvNd)), None)
@@ -131,8 +132,29 @@ def _copy(module: Any, inputs: Inputs, is_training: bool, is_computed: bool) -> 
     # A model that is training already may hold some layers in eval mode on purpose.
     if not (is_training and module.training):
         twin.train(is_training)
-    shrunk = (_at_traced_batch(value, inputs) for value in inputs.values())
-    return twin, tuple(_stand_in(value, is_computed) if torch.is_tensor(value) else value for value in shrunk)
+    for each in twin.modules():
+        if isinstance(each, nn.SyncBatchNorm):
+            # Its own `forward` insists on a GPU.
+            each.forward = partial(nn.modules.batchnorm._BatchNorm.forward, each)
+    twin.forward = _taking_tensors(twin.forward, inputs)
+    tensors = (_at_traced_batch(value, inputs) for value in inputs.values() if torch.is_tensor(value))
+    return twin, tuple(_stand_in(tensor, is_computed) for tensor in tensors)
+
+
+def _taking_tensors(forward: Callable[..., Any], inputs: Inputs) -> Callable[..., Any]:
+    """Exporters pass every argument by position, and turn each into an input of the graph."""
+    parameters = inspect.signature(forward).parameters.values()
+    is_variadic = any(each.kind in (each.VAR_POSITIONAL, each.POSITIONAL_ONLY) for each in parameters)
+    names = [name for name, value in inputs.items() if torch.is_tensor(value)]
+    is_named = {each.name for each in parameters} >= set(inputs) or any(
+        each.kind == each.VAR_KEYWORD for each in parameters
+    )
+
+    def bound(*tensors: Any) -> Any:
+        arguments = {**inputs, **dict(zip(names, tensors))}
+        return forward(**arguments) if is_named and not is_variadic else forward(*arguments.values())
+
+    return bound
 
 
 def _is_batched(value: Any, inputs: Inputs) -> bool:
