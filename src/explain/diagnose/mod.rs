@@ -76,6 +76,7 @@ pub(super) struct Finding {
 
 /// What a rule makes of a failure.
 type Evidence = Option<(Weight, String)>;
+type Rule = fn(&Case) -> Evidence;
 
 /// A failure, and the sums that several rules need.
 struct Case<'a> {
@@ -88,7 +89,7 @@ struct Case<'a> {
 }
 
 /// Among equal weights, the earlier cause comes first.
-const RULES: [(Cause, fn(&Case) -> Evidence); 9] = [
+const RULES: [(Cause, Rule); 9] = [
     (Cause::DatasetOnGpu, content::dataset),
     (Cause::SmallLimit, card::small_limit),
     (Cause::OtherProcess, card::other_process),

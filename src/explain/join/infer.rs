@@ -100,8 +100,11 @@ fn nearest(planner: &Planner, runs: Vec<Run>, failure: &Failure) -> Vec<Match> {
     rated
 }
 
-/// The channels and the spatial axes of a shape, read channels first and channels last.
-fn readings(shape: &[u64]) -> [(u64, &[u64]); 2] {
+/// The channels and the spatial axes of a shape.
+type Reading<'a> = (u64, &'a [u64]);
+
+/// Channels first, and channels last.
+fn readings(shape: &[u64]) -> [Reading<'_>; 2] {
     let last = shape.len() - 1;
     [(shape[1], &shape[2..]), (shape[last], &shape[1..last])]
 }
@@ -154,7 +157,7 @@ fn shifted(size: &[u64], shift: u64) -> Option<Vec<u64>> {
 fn estimates<'a>(tensor: &'a Tensor, probes: [&Shapes; 2], logged: &[u64]) -> Vec<(Vec<u64>, &'a Tensor)> {
     let [Some(small), Some(large)] = probes.map(|shapes| tensor.shape_in(shapes)) else { return Vec::new() };
     let pairs = readings(small).into_iter().zip(readings(large)).filter(|_| small.len() == large.len());
-    let along = |((channels, from), (same, to)): ((u64, &[u64]), (u64, &[u64]))| {
+    let along = |((channels, from), (same, to)): (Reading, Reading)| {
         let (_, wanted) = readings(logged).into_iter().find(|it| it.0 == channels && channels == same)?;
         let axis = |(index, &length): (usize, &u64)| {
             let (from, to, wanted) = (*from.get(index)? as f64, *to.get(index)? as f64, *wanted.get(index)? as f64);

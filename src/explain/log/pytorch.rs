@@ -53,7 +53,8 @@ fn tried(reader: &mut Reader, hit: Hit) {
     }
     let message = hit.end.within(MESSAGE).until("Tried to allocate");
     let says_so = behind.has("out of memory");
-    if says_so || requested.is_some() && message.has("total capac") {
+    let is_spelt_so = hit.end.within(16).has_any(&["MiB", "GiB"]) && hit.start.ahead().starts_with(b"T");
+    if says_so || requested.is_some() && (is_spelt_so || message.has("total capac")) {
         let requested = requested.map(|figure| figure.bytes);
         reader.report(hit.start, Failure { requested, is_segment: true, ..figures(message) });
     }

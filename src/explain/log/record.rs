@@ -157,7 +157,6 @@ impl Failure {
 
     /// Whether two sets of messages could be about one failure.
     fn agrees_with(&self, other: &Self) -> bool {
-        let near = |a: Option<u64>, b: Option<u64>| a.zip(b).is_none_or(|(a, b)| a.abs_diff(b) <= 256 + a / 100);
         let untyped = other.shape.is_some() && other.dtype.is_none();
         let by_width = |(n, d): (u64, u64)| near(self.requested, other.requested.map(|bytes| bytes * n / d));
         let is_bfc = |source| matches!(source, Source::Tensorflow | Source::Xla);
@@ -171,7 +170,9 @@ impl Failure {
     }
 
     fn absorb(&mut self, other: Self) {
-        if self.requested.is_none() || other.is_exact && !self.is_exact {
+        // A shape without a type gives the exact size once a rounded one has confirmed it.
+        let is_confirmed = other.shape.is_some() && near(self.requested, other.requested);
+        if self.requested.is_none() || (other.is_exact || is_confirmed) && !self.is_exact {
             (self.requested, self.is_exact, self.is_segment) = (other.requested, other.is_exact, other.is_segment);
             self.line = if self.has(Sign::Vague) { other.line } else { self.line };
         }
@@ -214,6 +215,11 @@ impl Failure {
         };
         (detail, self.mentioned)
     }
+}
+
+/// Whether two figures could be one, rounded differently or missing.
+fn near(a: Option<u64>, b: Option<u64>) -> bool {
+    a.zip(b).is_none_or(|(a, b)| a.abs_diff(b) <= 256 + a / 100)
 }
 
 #[derive(Debug, Default)]

@@ -49,6 +49,7 @@ fn pytorch_in_every_wording() {
         [512, 8192, 14336],
         Capacity,
     );
+    check("Tried to allocate 96.00 MiB", [96, 0, 0], Unknown);
     check(&FULL[10..], [0, 8192, 7424], Capacity);
     check(&torch("20.00 MiB. GPU \0"), [20, 0, 0], Unknown);
     check(&torch("more than 1EB memory."), [0; 3], Capacity);
@@ -137,6 +138,16 @@ fn tensorflow_old_and_new() {
         OtherProcess,
     );
     check(&start("", 1500, "NVIDIA Tegra X2"), [32, 1500, 0], SmallLimit);
+}
+
+#[test]
+fn a_shape_without_a_type_takes_its_width_from_the_request() {
+    let requested = |size| {
+        read(format!("Ran out of memory trying to allocate {size}.\nOOM when allocating tensor with shape[100,999,3]"))
+            .requested
+    };
+    assert_eq!(requested("1.14MiB").unwrap().0, 100 * 999 * 3 * 4);
+    assert_eq!(requested("2.29MiB").unwrap().0.div_ceil(1 << 20), 3);
 }
 
 #[test]
