@@ -5,7 +5,7 @@ mod pytorch;
 mod tensorflow;
 mod trace;
 
-pub(crate) use trace::{Activity, Buffer, BufferId, Event, Kind, Phase, Recorder, Trace};
+pub(crate) use trace::{Activity, Buffer, BufferId, Event, Kind, Mark, Phase, Recorder, Trace};
 
 use crate::error::Result;
 use crate::graph::Graph;

@@ -108,6 +108,23 @@ impl Trace {
         &self.buffers[id.0 as usize]
     }
 
+    /// The most bytes that are alive at once, workspaces aside, and the first event after which they are.
+    pub fn fullest(&self) -> (u64, usize) {
+        let bytes =
+            |id| Some(self.buffer(id)).filter(|buffer| buffer.kind != Kind::Workspace).map_or(0, |buffer| buffer.bytes);
+        let (mut live, mut fullest) = (0, (0, 0));
+        for (index, &event) in self.events.iter().enumerate() {
+            match event {
+                Event::Allocate(id) => live += bytes(id),
+                Event::Free(id) => live -= bytes(id),
+            }
+            if live > fullest.0 {
+                fullest = (live, index);
+            }
+        }
+        fullest
+    }
+
     /// What was running at an event.
     pub fn activity_at(&self, event: usize) -> Activity {
         let after = self.spans.partition_point(|span| span.first_event <= event);
@@ -116,10 +133,17 @@ impl Trace {
 }
 
 /// A place in a trace that is being written.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Mark {
-    buffer: usize,
     event: usize,
+    buffer: usize,
+}
+
+impl Mark {
+    /// Whether a buffer was allocated after this place.
+    pub fn precedes(self, id: BufferId) -> bool {
+        id.0 as usize >= self.buffer
+    }
 }
 
 /// Writes a [`Trace`].
@@ -132,6 +156,15 @@ pub(crate) struct Recorder {
 }
 
 impl Recorder {
+    /// With room for a number of buffers, as growing a large trace costs as much as writing it.
+    pub fn with_room(buffers: usize) -> Self {
+        let trace = Trace {
+            buffers: Vec::with_capacity(buffers),
+            events: Vec::with_capacity(2 * buffers),
+            spans: Vec::with_capacity(buffers),
+        };
+        Self { trace, ..Self::default() }
+    }
     /// Allocates a dense tensor for the current layer. An overflow is reported by [`Self::finish`].
     pub fn allocate(&mut self, shape: &[u64], dtype: DType, kind: Kind, role: &'static str) -> BufferId {
         let bytes = Bytes::of(shape, dtype).map_or(u64::MAX, |bytes| bytes.0);
@@ -155,28 +188,33 @@ impl Recorder {
         Mark { buffer: self.trace.buffers.len(), event: self.trace.events.len() }
     }
 
-    /// Appends one more step like the one since `last`, which is much quicker than running it. What that
-    /// step freed of the step since `previous`, the copy frees of it: they must allocate those in the same order.
-    pub fn repeat_step(&mut self, previous: Mark, last: Mark) {
-        let (end, trace) = (self.mark(), &mut self.trace);
-        let moved = |BufferId(id): BufferId| {
-            let (from, to) = if id as usize >= last.buffer { (last, end) } else { (previous, last) };
-            BufferId(id - from.buffer as u32 + to.buffer as u32)
-        };
-        trace.buffers.extend_from_within(last.buffer..);
-        self.total_bytes =
-            trace.buffers[end.buffer..].iter().fold(self.total_bytes, |sum, buffer| sum.saturating_add(buffer.bytes));
-        trace.events.extend_from_within(last.event..);
-        for Event::Allocate(id) | Event::Free(id) in &mut trace.events[end.event..] {
-            *id = moved(*id);
+    /// Appends the events from `start` to `end` again as the next step, with buffers of their own, which is
+    /// much quicker than running it. `inherited` lists the buffers of the step before, in the order of
+    /// the places where the copy frees them. Returns how much higher the copy's ids are.
+    pub fn repeat(&mut self, (start, end): (Mark, Mark), inherited: &[(Mark, BufferId)], step: u32) -> u32 {
+        let Trace { buffers, events, spans } = &mut self.trace;
+        let shift = (buffers.len() - start.buffer) as u32;
+        buffers.extend_from_within(start.buffer..end.buffer);
+        self.total_bytes = buffers[start.buffer..end.buffer]
+            .iter()
+            .fold(self.total_bytes, |sum, buffer| sum.saturating_add(buffer.bytes));
+        let mut frees = inherited.iter().peekable();
+        let first_span = spans.partition_point(|span| span.first_event < start.event);
+        for index in first_span..spans.partition_point(|span| span.first_event < end.event) {
+            let Span { first_event, activity } = spans[index];
+            let last_event = spans.get(index + 1).map_or(end.event, |next| next.first_event.min(end.event));
+            spans.push(Span { first_event: events.len(), activity: Activity { step, ..activity } });
+            for event in first_event..last_event {
+                events.push(match events[event] {
+                    Event::Allocate(id) => Event::Allocate(BufferId(id.0 + shift)),
+                    Event::Free(id) => Event::Free(BufferId(id.0 + shift)),
+                });
+                while let Some(&(_, id)) = frees.next_if(|(place, _)| place.event <= event + 1) {
+                    events.push(Event::Free(id));
+                }
+            }
         }
-        let (first_span, spans) =
-            (trace.spans.partition_point(|span| span.first_event < last.event), trace.spans.len());
-        trace.spans.extend_from_within(first_span..);
-        for span in &mut trace.spans[spans..] {
-            span.first_event += end.event - last.event;
-            span.activity.step += 1;
-        }
+        shift
     }
 
     pub fn finish(self) -> Result<Trace> {

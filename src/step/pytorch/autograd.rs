@@ -2,33 +2,35 @@
 //!
 //! PyTorch runs the ready node that was made last, which is the tape in reverse.
 
+use std::rc::Rc;
+
 use smallvec::{SmallVec, smallvec};
 
 use super::layout::Layout;
 use super::tensor::Tensor;
 use super::torch::Torch;
-use crate::graph::{DType, Dims};
+use crate::graph::DType;
 use crate::recover::LayerId;
 use crate::step::{Activity, Kind};
 
 /// One gradient for each input of a node.
 pub(super) type Grads = SmallVec<[Option<Tensor>; 3]>;
-pub(super) type Saved = SmallVec<[Tensor; 2]>;
+pub(super) type Saved = SmallVec<[Tensor; 4]>;
 
 /// Where a tensor's gradient goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Edge {
     Node {
-        node: usize,
-        output: usize,
+        node: u32,
+        output: u32,
     },
     /// An index into [`Torch::leaves`].
-    Leaf(usize),
+    Leaf(u32),
 }
 
 /// A trainable parameter.
 pub(super) struct Leaf {
-    pub layout: Layout,
+    pub layout: Rc<Layout>,
     pub dtype: DType,
     pub layer: Option<LayerId>,
     pub grad: Option<Tensor>,
@@ -55,9 +57,15 @@ impl Leaf {
 
 /// What a node remembers of an input without keeping its memory.
 pub(super) struct Input {
-    pub shape: Dims,
+    layout: Rc<Layout>,
     pub dtype: DType,
     edge: Option<Edge>,
+}
+
+impl Input {
+    pub fn shape(&self) -> &[u64] {
+        &self.layout.shape
+    }
 }
 
 pub(super) struct Node {
@@ -96,7 +104,7 @@ impl Backward<'_> {
 
     /// A new contiguous gradient for each input that needs one.
     pub fn fresh(&self, torch: &Torch) -> Grads {
-        self.each(|_, input| torch.result(Layout::contiguous(&input.shape), input.dtype))
+        self.each(|_, input| torch.result(Layout::contiguous(input.shape()), input.dtype))
     }
 }
 
@@ -116,15 +124,15 @@ impl Torch {
     ) -> Tensor {
         result.edge = None;
         if result.dtype.is_float() && self.tracks(inputs) {
-            result.edge = Some(Edge::Node { node: self.tape.len(), output: 0 });
+            result.edge = Some(Edge::Node { node: self.tape.len() as u32, output: 0 });
             let layer = self.activity().layer;
-            let mut recorder = self.memory.recorder.borrow_mut();
+            let mut recorder = self.recorder.borrow_mut();
             for tensor in saved {
                 let saved_by = &mut recorder.buffer_mut(tensor.buffer()).saved_by;
                 *saved_by = saved_by.or(layer);
             }
             let describe =
-                |input: &&Tensor| Input { shape: input.layout.shape.clone(), dtype: input.dtype, edge: input.edge };
+                |input: &&Tensor| Input { layout: input.layout.clone(), dtype: input.dtype, edge: input.edge };
             let (inputs, saved) =
                 (inputs.iter().map(describe).collect(), saved.iter().map(|&tensor| tensor.clone()).collect());
             self.tape.push(Node {
@@ -142,8 +150,8 @@ impl Torch {
     /// Makes `result` one more output of the node behind `first`.
     pub fn also_from(&mut self, first: &Tensor, mut result: Tensor) -> Tensor {
         if let Some(Edge::Node { node, .. }) = first.edge {
-            result.edge = Some(Edge::Node { node, output: self.tape[node].incoming.len() });
-            self.tape[node].incoming.push(None);
+            result.edge = Some(Edge::Node { node, output: self.tape[node as usize].incoming.len() as u32 });
+            self.tape[node as usize].incoming.push(None);
         }
         result
     }
@@ -153,8 +161,8 @@ impl Torch {
         let seed = self.result(Layout::contiguous(&[]), loss.dtype);
         let Some(Edge::Node { node: root, .. }) = loss.edge else { return self.tape.clear() };
         let was_enabled = std::mem::replace(&mut self.grad_enabled, false);
-        self.tape.truncate(root + 1);
-        self.tape[root].incoming[0] = Some(seed.clone());
+        self.tape.truncate(root as usize + 1);
+        self.tape[root as usize].incoming[0] = Some(seed.clone());
         self.count_awaited();
         while let Some(index) = self.tape.len().checked_sub(1) {
             if self.tape[index].incoming.iter().any(Option::is_some) {
@@ -170,7 +178,7 @@ impl Torch {
     fn count_awaited(&mut self) {
         for edge in self.tape.iter().flat_map(|node| &node.inputs).filter_map(|input| input.edge) {
             if let Edge::Leaf(leaf) = edge {
-                self.leaves[leaf].awaited += 1;
+                self.leaves[leaf as usize].awaited += 1;
             }
         }
     }
@@ -192,8 +200,8 @@ impl Torch {
 
     /// Sums a gradient over broadcast axes and casts it to its input's type (`validate_outputs`).
     fn fit(&mut self, mut grad: Tensor, input: &Input) -> Tensor {
-        if grad.shape() != &input.shape[..] {
-            grad = self.summed(&grad, &input.shape);
+        if grad.shape() != input.shape() {
+            grad = self.summed(&grad, input.shape());
         }
         if grad.dtype == input.dtype { grad } else { self.cast(&grad, input.dtype) }
     }
@@ -203,14 +211,14 @@ impl Torch {
         for (edge, grad) in grads {
             match edge {
                 Edge::Node { node, output } => {
-                    let earlier = self.tape[node].incoming[output].take();
-                    self.tape[node].incoming[output] = self.accumulated(earlier, grad);
+                    let earlier = self.tape[node as usize].incoming[output as usize].take();
+                    self.tape[node as usize].incoming[output as usize] = self.accumulated(earlier, grad);
                 }
                 Edge::Leaf(leaf) => {
-                    let earlier = self.leaves[leaf].incoming.take();
-                    self.leaves[leaf].incoming = self.accumulated(earlier, grad);
-                    self.leaves[leaf].awaited -= 1;
-                    ready.extend((self.leaves[leaf].awaited == 0).then_some(leaf));
+                    let earlier = self.leaves[leaf as usize].incoming.take();
+                    self.leaves[leaf as usize].incoming = self.accumulated(earlier, grad);
+                    self.leaves[leaf as usize].awaited -= 1;
+                    ready.extend((self.leaves[leaf as usize].awaited == 0).then_some(leaf as usize));
                 }
             }
         }
@@ -234,7 +242,7 @@ impl Torch {
         if !grad.layout.matches(&layout) || !grad.is_sole_owner() {
             grad = self.result(layout, grad.dtype);
         }
-        let mut recorder = self.memory.recorder.borrow_mut();
+        let mut recorder = self.recorder.borrow_mut();
         let buffer = recorder.buffer_mut(grad.buffer());
         (buffer.kind, buffer.role, buffer.layer) = (Kind::Gradient, "weight gradient", layer);
         drop(recorder);

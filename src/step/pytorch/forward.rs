@@ -133,13 +133,7 @@ impl<'a> Module<'a> {
         }
         self.spared_by_in_place = spared;
         for (_, input) in &inputs {
-            torch
-                .memory
-                .recorder
-                .borrow_mut()
-                .buffer_mut(input.buffer())
-                .saved_by
-                .get_or_insert(LayerId(layers.start as u32));
+            torch.recorder.borrow_mut().buffer_mut(input.buffer()).saved_by.get_or_insert(LayerId(layers.start as u32));
         }
         (!savers.is_empty()).then_some(Checkpoint {
             layers: layers.start..end,

@@ -7,15 +7,16 @@ mod loss;
 mod ops;
 mod optimizer;
 mod program;
+mod repeat;
 mod tensor;
 mod torch;
 mod training;
 mod weights;
 
-use super::{Job, Traced};
+use super::{Job, Phase, Traced};
 use crate::error::Result;
 use crate::graph::Bytes;
-use crate::run::Activations;
+use crate::run::{Activations, Mode};
 use training::Session;
 
 /// Without gradients the peak depends on how long the model's own variables live, which no export
@@ -24,19 +25,20 @@ const UNSEEN_NAMES_DOUBT: f64 = 0.2;
 
 pub(super) fn trace(job: &Job<'_>) -> Result<Traced> {
     let mut session = Session::start(job)?;
-    let peaks_without_gradients = session.run();
+    session.run();
     // Taken while the model is still alive, so that what lasts is never freed.
-    let trace = session.torch.memory.recorder.take().finish()?;
+    let trace = session.torch.recorder.take().finish()?;
     let mut traced = Traced { trace, ..Traced::default() };
     let spared = session.module.spared_by_in_place;
     if spared > 0 && job.run.activations == Activations::Auto {
-        traced.doubt = spared as f64 / session.torch.memory.peak() as f64;
+        traced.doubt = spared as f64 / traced.trace.fullest().0 as f64;
         traced.assumptions.push(format!(
             "LeakyReLU runs with inplace=True; without it the step keeps {} more (say which with --activations)",
             Bytes(spared)
         ));
     }
-    if peaks_without_gradients {
+    let peaks_in_validation = || traced.trace.activity_at(traced.trace.fullest().1).phase == Phase::Validation;
+    if job.run.mode == Mode::Infer || (job.validation.is_some() && peaks_in_validation()) {
         traced.doubt += UNSEEN_NAMES_DOUBT;
         traced.assumptions.push("under no_grad, the model's code lets go of its tensors as most code does".to_owned());
     }

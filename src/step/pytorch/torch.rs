@@ -1,18 +1,19 @@
 //! The state of the simulated framework, and the calls that every operation is built from.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use smallvec::smallvec;
 
 use super::autograd::{Edge, Leaf, Node};
 use super::layout::{Format, Layout};
-use super::tensor::{Memory, Tensor};
+use super::tensor::Tensor;
 use crate::graph::DType;
 use crate::recover::LayerId;
-use crate::step::{Activity, Architecture, Kind, Phase};
+use crate::step::{Activity, Architecture, Kind, Mark, Phase, Recorder};
 
 pub(super) struct Torch {
-    pub memory: Rc<Memory>,
+    pub recorder: Rc<RefCell<Recorder>>,
     pub architecture: Architecture,
     pub conv_workspaces: bool,
     /// `model.train()`.
@@ -27,9 +28,9 @@ pub(super) struct Torch {
 }
 
 impl Torch {
-    pub fn new(architecture: Architecture, conv_workspaces: bool) -> Self {
+    pub fn new(recorder: Recorder, architecture: Architecture, conv_workspaces: bool) -> Self {
         Self {
-            memory: Rc::default(),
+            recorder: Rc::new(RefCell::new(recorder)),
             architecture,
             conv_workspaces,
             training: false,
@@ -42,11 +43,15 @@ impl Torch {
     }
 
     pub fn activity(&self) -> Activity {
-        self.memory.recorder.borrow().activity
+        self.recorder.borrow().activity
+    }
+
+    pub fn mark(&self) -> Mark {
+        self.recorder.borrow().mark()
     }
 
     pub fn set_activity(&self, activity: Activity) {
-        self.memory.recorder.borrow_mut().activity = activity;
+        self.recorder.borrow_mut().activity = activity;
     }
 
     pub fn enter(&mut self, phase: Phase, operation: &'static str) {
@@ -58,12 +63,12 @@ impl Torch {
         self.set_activity(Activity { layer, operation, ..self.activity() });
     }
 
-    pub fn allocate(&self, layout: Layout, dtype: DType, kind: Kind, role: &'static str) -> Tensor {
-        Tensor::allocate(&self.memory, layout, dtype, kind, role)
+    pub fn allocate(&self, layout: impl Into<Rc<Layout>>, dtype: DType, kind: Kind, role: &'static str) -> Tensor {
+        Tensor::allocate(&self.recorder, layout.into(), dtype, kind, role)
     }
 
     /// The result of an operation, or of its gradient.
-    pub fn result(&self, layout: Layout, dtype: DType) -> Tensor {
+    pub fn result(&self, layout: impl Into<Rc<Layout>>, dtype: DType) -> Tensor {
         self.allocate(layout, dtype, self.kind, if self.kind == Kind::Activation { "output" } else { "gradient" })
     }
 
@@ -103,7 +108,8 @@ impl Torch {
             return x.clone();
         }
         let kind = if matches!(x.edge, Some(Edge::Leaf(_))) { Kind::Weight } else { self.kind };
-        let layout = if x.layout.is_dense() { x.layout.clone() } else { Layout::following(x.shape(), &[&x.layout]) };
+        let layout =
+            if x.layout.is_dense() { x.layout.clone() } else { Layout::following(x.shape(), &[&x.layout]).into() };
         let copy = self.allocate(layout, dtype, kind, if dtype == DType::Float32 { "fp32 copy" } else { "cast copy" });
         // The engine casts every gradient to its input's type.
         self.track("to", &[x], &[], copy, |_, back| smallvec![Some(back.grad().clone())])
@@ -114,8 +120,8 @@ impl Torch {
         match (self.autocast.filter(|_| x.dtype.is_float()), x.edge) {
             (None, _) => x.clone(),
             (Some(dtype), Some(Edge::Leaf(leaf))) if !x.is_view => {
-                let copy = self.leaves[leaf].cast.take().unwrap_or_else(|| self.cast(x, dtype));
-                self.leaves[leaf].cast.insert(copy).clone()
+                let copy = self.leaves[leaf as usize].cast.take().unwrap_or_else(|| self.cast(x, dtype));
+                self.leaves[leaf as usize].cast.insert(copy).clone()
             }
             (Some(dtype), _) => self.cast(x, dtype),
         }

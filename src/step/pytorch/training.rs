@@ -4,6 +4,7 @@ use super::forward::{Checkpoint, Module, Recomputation};
 use super::layout::{Format, Layout};
 use super::optimizer::Stepper;
 use super::program::Program;
+use super::repeat::Repeat;
 use super::tensor::Tensor;
 use super::torch::Torch;
 use super::{loss, weights};
@@ -12,12 +13,15 @@ use crate::graph::DType;
 use crate::recover::{Binary, TensorId};
 use crate::run::{ConvWorkspace, Mode, Precision};
 use crate::shape::Shapes;
-use crate::step::{Activity, Job, Kind, Phase};
+use crate::step::{Activity, Job, Kind, Mark, Phase, Recorder};
 
 /// The second step is the first with the optimizer's state, and the allocator's cache settles in the next two.
 const STEPS: u32 = 4;
 /// Every batch after the first of an accumulation, or of a validation pass, is like the second.
 const DISTINCT_BATCHES: u64 = 2;
+
+/// About what a network of convolutions, norms and activations allocates over all the steps.
+const BUFFERS_PER_LAYER: usize = 24;
 
 pub(super) struct Session<'a> {
     job: &'a Job<'a>,
@@ -26,6 +30,7 @@ pub(super) struct Session<'a> {
     float: DType,
     autocast: Option<DType>,
     names: Names,
+    assigned: Assignments,
     /// The model's tensors and their moving average.
     _lasting: Vec<Tensor>,
     buckets: Vec<Tensor>,
@@ -41,6 +46,16 @@ struct Names {
     loss: Option<Tensor>,
 }
 
+/// Where in a step each variable is first assigned, and so lets go of the last step's tensors.
+/// The gradients are cleared straight after the targets.
+#[derive(Default)]
+struct Assignments {
+    inputs: Option<Mark>,
+    targets: Option<Mark>,
+    outputs: Option<Mark>,
+    loss: Option<Mark>,
+}
+
 impl<'a> Session<'a> {
     pub fn start(job: &'a Job<'a>) -> Result<Self> {
         let (network, run) = (job.network, job.run);
@@ -51,7 +66,11 @@ impl<'a> Session<'a> {
             Precision::Fp16 => (DType::Float16, None),
             Precision::Bf16 => (DType::Bfloat16, None),
         };
-        let mut torch = Torch::new(job.architecture, run.conv_workspace == ConvWorkspace::Auto);
+        let mut torch = Torch::new(
+            Recorder::with_room(BUFFERS_PER_LAYER * network.layers.len()),
+            job.architecture,
+            run.conv_workspace == ConvWorkspace::Auto,
+        );
         let weights = weights::upload(&mut torch, job, float, &network.frozen(&run.freeze)?);
         if !run.freeze.is_empty() && torch.leaves.is_empty() {
             return Err(
@@ -64,34 +83,56 @@ impl<'a> Session<'a> {
         let optimizer = (run.mode == Mode::Train).then(|| Stepper::new(&torch, run)).transpose()?;
         let program = Program::new(network, run.activations);
         let module = Module::new(network, program, network.checkpoints(&run.checkpoint)?, float, weights.values);
-        Ok(Self { job, torch, module, float, autocast, names: Names::default(), _lasting: lasting, buckets, optimizer })
+        Ok(Self {
+            job,
+            torch,
+            module,
+            float,
+            autocast,
+            names: Names::default(),
+            assigned: Assignments::default(),
+            _lasting: lasting,
+            buckets,
+            optimizer,
+        })
     }
 
-    /// Returns whether the peak falls in inference or validation.
-    pub fn run(&mut self) -> bool {
-        let mut validation_peak = None;
-        let mut starts = Vec::new();
+    pub fn run(&mut self) {
+        // Validation and DDP's new buckets are all that can make a later step differ from the first.
+        let is_uniform = self.job.validation.is_none() && !self.job.run.ddp;
+        let mut first: Option<Repeat> = None;
         for step in 1..=STEPS {
-            let mut recorder = self.torch.memory.recorder.borrow_mut();
-            starts.push(recorder.mark());
-            // Validation and DDP's new buckets are what could make a later step differ from the second.
-            if let ([.., previous, last, _], None, false) = (&starts[..], self.job.validation, self.job.run.ddp) {
-                recorder.repeat_step(*previous, *last);
-                continue;
-            }
-            drop(recorder);
             self.torch.set_activity(Activity { step, ..Activity::default() });
-            match self.job.run.mode {
-                Mode::Train => self.train(step),
-                Mode::Infer => self.infer(),
+            match &mut first {
+                Some(first) if is_uniform => first.again(&self.torch, step),
+                _ => first = Some(self.passes(step)),
             }
+            self.torch.enter(Phase::Optimizer, "optimizer.step");
+            self.optimizer.iter_mut().for_each(|optimizer| optimizer.step(&self.torch));
             if let Some(shapes) = self.job.validation.filter(|_| step % 2 == 0) {
-                let before = self.torch.memory.peak();
                 self.validate(shapes);
-                validation_peak = Some(self.torch.memory.peak()).filter(|&peak| peak > before).or(validation_peak);
             }
         }
-        self.job.run.mode == Mode::Infer || validation_peak == Some(self.torch.memory.peak())
+    }
+
+    /// Runs a step up to its optimizer.
+    fn passes(&mut self, step: u32) -> Repeat {
+        let start = self.torch.mark();
+        self.assigned = Assignments::default();
+        match self.job.run.mode {
+            Mode::Train => self.train(step),
+            Mode::Infer => self.infer(),
+        }
+        let (names, assigned) = (&self.names, &self.assigned);
+        let held = (names.inputs.iter().map(|(_, input)| (assigned.inputs, input)))
+            .chain(names.targets.iter().map(|target| (assigned.targets, target)))
+            .chain(self.torch.leaves.iter().filter_map(|leaf| Some((assigned.targets, leaf.grad.as_ref()?))))
+            .chain(names.outputs.iter().map(|output| (assigned.outputs, output)))
+            .chain(names.loss.iter().map(|loss| (assigned.loss, loss)));
+        Repeat::new(
+            (start, self.torch.mark()),
+            held.map(|(place, tensor)| (place.unwrap_or(start), tensor.buffer())).collect(),
+        )
     }
 
     fn infer(&mut self) {
@@ -128,8 +169,6 @@ impl<'a> Session<'a> {
                 None => self.torch.tape.clear(),
             }
         }
-        self.torch.enter(Phase::Optimizer, "optimizer.step");
-        self.optimizer.iter_mut().for_each(|optimizer| optimizer.step(&self.torch));
     }
 
     /// A function of its own under `no_grad`, called while the last training batch and its gradients are alive.
@@ -155,12 +194,14 @@ impl<'a> Session<'a> {
             Some((id, self.torch.allocate(Layout::dense(input.shape_in(shapes)?, format), dtype, Kind::Input, "input")))
         };
         self.names.inputs = self.job.network.inputs.iter().filter_map(upload).collect();
+        self.assigned.inputs.get_or_insert(self.torch.mark());
     }
 
     fn load_targets(&mut self, shapes: &Shapes) {
         let outputs = self.job.network.outputs.iter().map(|&output| self.job.network.tensor(output));
         let scored = outputs.filter(|output| output.dtype.is_float()).filter_map(|output| output.shape_in(shapes));
         self.names.targets = scored.map(|shape| loss::target(&self.torch, self.job.loss, shape, self.float)).collect();
+        self.assigned.targets.get_or_insert(self.torch.mark());
     }
 
     /// Enters the autocast block and runs the model.
@@ -168,6 +209,7 @@ impl<'a> Session<'a> {
         self.torch.autocast = self.autocast;
         let (outputs, checkpoints) = self.module.forward(&mut self.torch, shapes, &self.names.inputs);
         self.names.outputs = outputs;
+        self.assigned.outputs.get_or_insert(self.torch.mark());
         checkpoints
     }
 
@@ -185,6 +227,7 @@ impl<'a> Session<'a> {
             });
         }
         self.names.loss = total;
+        self.assigned.loss.get_or_insert(self.torch.mark());
         self.torch.end_autocast();
     }
 }

@@ -52,7 +52,7 @@ pub(super) fn upload(torch: &mut Torch, job: &Job<'_>, float: DType, frozen: &[b
     trained.sort_unstable();
     for index in trained {
         let (layer, tensor) = &mut all[index];
-        tensor.edge = Some(Edge::Leaf(torch.leaves.len()));
+        tensor.edge = Some(Edge::Leaf(torch.leaves.len() as u32));
         torch.leaves.push(Leaf::new(tensor, Some(*layer)));
     }
     Weights { values: place.into_iter().map(|index| index.map(|index| all[index].1.clone())).collect(), all }

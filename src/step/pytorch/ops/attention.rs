@@ -70,7 +70,7 @@ impl Torch {
                 .then(|| torch.scratch(grad.shape(), grad.dtype, "layout copy"));
             let grads = back.each(|index, input| match index {
                 3 => torch.result(Layout::contiguous(&[rows[0], rows[1], grad.shape()[2], keys]), input.dtype),
-                _ => torch.result(by_length(&input.shape), input.dtype),
+                _ => torch.result(by_length(input.shape()), input.dtype),
             });
             torch.scratch(grad.shape(), DType::Float32, "attention accumulator");
             grads

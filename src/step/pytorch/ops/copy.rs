@@ -18,7 +18,7 @@ impl Torch {
             promoted(parts),
         );
         self.track("cat_backward", parts, &[], y, |_, back| {
-            back.each(|_, input| back.grad().view(part_of(&back.grad().layout, &input.shape)))
+            back.each(|_, input| back.grad().view(part_of(&back.grad().layout, input.shape())))
         })
     }
 
@@ -28,7 +28,7 @@ impl Torch {
             let y = self.result(Layout::dense(shape, x.layout.suggested()), x.dtype);
             return self.track("pad_backward", &[x], &[], y, |torch, back| {
                 back.each(|_, input| {
-                    torch.result(Layout::dense(&input.shape, back.grad().layout.suggested()), input.dtype)
+                    torch.result(Layout::dense(input.shape(), back.grad().layout.suggested()), input.dtype)
                 })
             });
         }

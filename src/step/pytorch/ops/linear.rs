@@ -33,7 +33,7 @@ impl Torch {
         let flat = if x.rank() == 2 { x } else { self.reshape(&x, &[rows, width]) };
         // Allocated in the shape that reports should show.
         let mut y = self.result(Layout::contiguous(shape), flat.dtype);
-        y.layout = Layout::contiguous(&[rows, features]);
+        y.layout = Layout::contiguous(&[rows, features]).into();
         self.multiply(&flat, adds_bias);
         let inputs: &[&Tensor] = match &bias {
             Some(bias) => &[&flat, &weight, bias],
@@ -49,7 +49,7 @@ impl Torch {
             if index == 2 {
                 return back.grad().clone();
             }
-            let result = self.result(Layout::contiguous(&input.shape), input.dtype);
+            let result = self.result(Layout::contiguous(input.shape()), input.dtype);
             self.multiply(back.grad(), false);
             result
         })
@@ -89,7 +89,7 @@ impl Torch {
             let mut grads: Grads = smallvec![None, None];
             let flat = torch.staged(back.grad(), Format::Contiguous);
             for index in [1, 0].into_iter().filter(|&index| back.needs(index)) {
-                grads[index] = Some(torch.result(Layout::contiguous(&back.inputs[index].shape), back.grad().dtype));
+                grads[index] = Some(torch.result(Layout::contiguous(back.inputs[index].shape()), back.grad().dtype));
                 torch.multiply(flat.as_ref().unwrap_or(back.grad()), false);
             }
             grads

@@ -84,6 +84,6 @@ impl Torch {
     }
 
     fn norm_gradients(&self, back: &Backward<'_>, format: Format) -> Grads {
-        back.each(|_, input| self.result(Layout::dense(&input.shape, format), input.dtype))
+        back.each(|_, input| self.result(Layout::dense(input.shape(), format), input.dtype))
     }
 }

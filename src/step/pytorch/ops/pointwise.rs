@@ -84,9 +84,10 @@ impl Torch {
             let grad = back.grad();
             let saved = back.saved.first().unwrap_or(grad);
             // `threshold_backward` lists the saved tensor first, so its result takes that layout.
-            let operands =
-                if function == Unary::Relu { [&saved.layout, &grad.layout] } else { [&grad.layout, &saved.layout] };
-            smallvec![Some(torch.result(Layout::following(grad.shape(), &operands), grad.dtype))]
+            let operands = if function == Unary::Relu { [saved, grad] } else { [grad, saved] };
+            smallvec![Some(
+                torch.result(Layout::following(grad.shape(), &operands.map(|operand| &*operand.layout)), grad.dtype)
+            )]
         });
         match through_view {
             true => self.track("as_strided_backward", &[&y], &[], y.clone(), |torch, back| back.fresh(torch)),
@@ -193,7 +194,7 @@ impl Torch {
 
     /// `torch.where` and `masked_fill`.
     pub(super) fn choose(&mut self, condition: &Tensor, choices: &[&Tensor], shape: &[u64], dtype: DType) -> Tensor {
-        let layouts: SmallVec<[&Layout; 3]> = [condition].iter().chain(choices).map(|tensor| &tensor.layout).collect();
+        let layouts: SmallVec<[&Layout; 3]> = [condition].iter().chain(choices).map(|tensor| &*tensor.layout).collect();
         let y =
             self.result(Layout::following(shape, &layouts), if choices.is_empty() { dtype } else { promoted(choices) });
         self.track("where_backward", choices, &[condition], y, |torch, back| back.each(|_, _| torch.like(back.grad())))

@@ -34,7 +34,7 @@ impl Torch {
             return self.pool(kind, x, shape);
         }
         let mut y = self.reduce(Reduction::Mean, x, &(2..x.rank()).collect::<Axes>(), shape);
-        y.layout = Layout::dense(shape, x.layout.suggested());
+        y.layout = Layout::dense(shape, x.layout.suggested()).into();
         y
     }
 
@@ -43,7 +43,7 @@ impl Torch {
         let x = self.widened(x);
         let y = self.resampled(&x, shape);
         self.track("upsample_backward", &[&x], &[], y, |torch, back| {
-            smallvec![Some(torch.resampled(back.grad(), &back.inputs[0].shape))]
+            smallvec![Some(torch.resampled(back.grad(), back.inputs[0].shape()))]
         })
     }
 

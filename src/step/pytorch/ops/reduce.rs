@@ -25,7 +25,7 @@ impl Torch {
             Reduction::Sum | Reduction::Mean | Reduction::Position => {
                 self.track("sum_backward", &[x], &[], y, move |torch, back| {
                     let grad = if kind == Reduction::Mean { torch.like(back.grad()) } else { back.grad().clone() };
-                    smallvec![Some(grad.view(Layout::contiguous(&kept).expanded(&back.inputs[0].shape)))]
+                    smallvec![Some(grad.view(Layout::contiguous(&kept).expanded(back.inputs[0].shape())))]
                 })
             }
             Reduction::Extreme if axes.len() == 1 => {

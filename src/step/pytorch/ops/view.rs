@@ -17,7 +17,7 @@ impl Torch {
             None => self.allocate(Layout::contiguous(shape), x.dtype, self.kind, "layout copy"),
         };
         self.track("view_backward", &[x], &[], y, |torch, back| {
-            smallvec![Some(torch.reshape(back.grad(), &back.inputs[0].shape))]
+            smallvec![Some(torch.reshape(back.grad(), back.inputs[0].shape()))]
         })
     }
 
@@ -39,7 +39,7 @@ impl Torch {
     pub(super) fn slice(&mut self, x: &Tensor, axes: &[usize], steps: &[i64], shape: &[u64]) -> Tensor {
         let mut y = x.clone();
         for (&axis, &step) in axes.iter().zip(steps).filter(|(axis, _)| **axis < x.rank().min(shape.len())) {
-            let mut layout = y.layout.clone();
+            let mut layout = Layout::clone(&y.layout);
             layout.shape[axis] = shape[axis];
             layout.strides[axis] = layout.strides[axis].saturating_mul(step.unsigned_abs());
             y = self.track("slice_backward", &[&y], &[], y.view(layout), |torch, back| back.fresh(torch));
@@ -48,7 +48,7 @@ impl Torch {
     }
 
     pub(super) fn select(&mut self, x: &Tensor, axis: usize) -> Option<Tensor> {
-        let mut layout = Some(x.layout.clone()).filter(|_| axis < x.rank())?;
+        let mut layout = Some(Layout::clone(&x.layout)).filter(|_| axis < x.rank())?;
         layout.shape.remove(axis);
         layout.strides.remove(axis);
         Some(self.track("select_backward", &[x], &[], x.view(layout), |torch, back| back.fresh(torch)))
@@ -63,7 +63,7 @@ impl Torch {
                 grad.as_ref().is_some_and(|grad| grad.layout.suggested() == Format::ChannelsLast)
             };
             let format = if back.grads.iter().all(is_last) { Format::ChannelsLast } else { Format::Contiguous };
-            back.each(|_, input| torch.result(Layout::dense(&input.shape, format), input.dtype))
+            back.each(|_, input| torch.result(Layout::dense(input.shape(), format), input.dtype))
         });
         let rest: Results = parts.map(|part| self.also_from(&first, part)).collect();
         [first].into_iter().chain(rest).collect()
