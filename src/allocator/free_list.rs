@@ -28,25 +28,62 @@ impl Hole {
 
 #[derive(Debug)]
 pub(super) enum FreeList {
-    Few(Vec<Hole>),
+    Few(Sorted),
     Many(BTreeSet<Hole>),
 }
 
 impl Default for FreeList {
     fn default() -> Self {
-        Self::Few(Vec::new())
+        Self::Few(Sorted::default())
     }
 }
 
-fn position(holes: &[Hole], hole: Hole) -> usize {
-    holes.partition_point(|other| other.rank() < hole.rank())
+/// A sorted vector whose last removal is put off. A hole is mostly taken only to be put back a little
+/// smaller or larger, which then moves few others or none.
+#[derive(Debug, Default)]
+pub(super) struct Sorted {
+    holes: Vec<Hole>,
+    removed: Option<usize>,
+}
+
+impl Sorted {
+    fn insert(&mut self, hole: Hole) {
+        let Some(mut index) = self.removed.take() else {
+            return self.holes.insert(self.holes.partition_point(|other| other.rank() < hole.rank()), hole);
+        };
+        while let Some(&before) = self.holes[..index].last().filter(|before| before.rank() > hole.rank()) {
+            self.holes[index] = before;
+            index -= 1;
+        }
+        while let Some(&after) = self.holes.get(index + 1).filter(|after| after.rank() < hole.rank()) {
+            self.holes[index] = after;
+            index += 1;
+        }
+        self.holes[index] = hole;
+    }
+
+    /// Removes the first hole that is not before the place looked for.
+    fn take(&mut self, is_before: impl Fn(&Hole) -> bool) -> Option<BlockId> {
+        if let Some(index) = self.removed.take() {
+            self.holes.remove(index);
+        }
+        let index = self.holes.partition_point(is_before);
+        let id = self.holes.get(index)?.id;
+        self.removed = Some(index);
+        Some(id)
+    }
+
+    fn at_least(&self, size: u64) -> impl DoubleEndedIterator<Item = Hole> {
+        let first = self.holes.partition_point(|hole| hole.size < size);
+        (first..self.holes.len()).filter(|&index| Some(index) != self.removed).map(|index| self.holes[index])
+    }
 }
 
 impl FreeList {
     pub fn insert(&mut self, hole: Hole) {
         match self {
-            Self::Few(holes) if holes.len() < FEW => holes.insert(position(holes, hole), hole),
-            Self::Few(holes) => *self = Self::Many(holes.iter().copied().chain([hole]).collect()),
+            Self::Few(few) if few.holes.len() < FEW => few.insert(hole),
+            Self::Few(few) => *self = Self::Many(few.at_least(0).chain([hole]).collect()),
             Self::Many(holes) => _ = holes.insert(hole),
         }
     }
@@ -54,7 +91,7 @@ impl FreeList {
     /// The hole must be in the list.
     pub fn remove(&mut self, hole: Hole) {
         match self {
-            Self::Few(holes) => _ = holes.remove(position(holes, hole)),
+            Self::Few(few) => _ = few.take(|other| other.rank() < hole.rank()),
             Self::Many(holes) => _ = holes.remove(&hole),
         }
     }
@@ -62,10 +99,7 @@ impl FreeList {
     /// Removes the smallest hole of at least `size`.
     pub fn take_best(&mut self, size: u64) -> Option<BlockId> {
         match self {
-            Self::Few(holes) => {
-                let best = holes.partition_point(|hole| hole.size < size);
-                (best < holes.len()).then(|| holes.remove(best).id)
-            }
+            Self::Few(few) => few.take(|hole| hole.size < size),
             Self::Many(holes) => {
                 let best = *holes.range(Hole::least(size)..).next()?;
                 holes.take(&best).map(|hole| hole.id)
@@ -76,16 +110,16 @@ impl FreeList {
     /// The holes of at least `size`, smallest first.
     pub fn at_least(&self, size: u64) -> impl Iterator<Item = Hole> {
         let (few, many) = match self {
-            Self::Few(holes) => (&holes[holes.partition_point(|hole| hole.size < size)..], None),
-            Self::Many(holes) => (&[][..], Some(holes.range(Hole::least(size)..))),
+            Self::Few(few) => (Some(few.at_least(size)), None),
+            Self::Many(holes) => (None, Some(holes.range(Hole::least(size)..).copied())),
         };
-        few.iter().chain(many.into_iter().flatten()).copied()
+        few.into_iter().flatten().chain(many.into_iter().flatten())
     }
 
     pub fn largest(&self) -> u64 {
         let last = match self {
-            Self::Few(holes) => holes.last(),
-            Self::Many(holes) => holes.last(),
+            Self::Few(few) => few.at_least(0).next_back(),
+            Self::Many(holes) => holes.last().copied(),
         };
         last.map_or(0, |hole| hole.size)
     }

@@ -16,15 +16,23 @@ const MOST_NAMED: usize = 3;
 pub(super) fn report(network: &mut Network, modules: &Modules, signature: &Signature<'_>) {
     let ran: FxHashSet<&str> = modules.paths().flat_map(|path| holders(path).chain([path])).collect();
     let mut missing: BTreeMap<&str, usize> = BTreeMap::new();
-    for block in signature.parameters().filter_map(|name| holders(name).find(|holder| !ran.contains(holder))) {
-        *missing.entry(block).or_default() += 1;
+    // For each kind of parameter, how many more ran than are missing.
+    let mut surplus: BTreeMap<&str, isize> = BTreeMap::new();
+    for name in signature.parameters() {
+        let block = holders(name).find(|holder| !ran.contains(holder));
+        block.into_iter().for_each(|block| *missing.entry(block).or_default() += 1);
+        let kind = name.rmatch_indices('.').nth(1).map_or(name, |(dot, _)| &name[dot..]);
+        *surplus.entry(kind).or_default() += if block.is_some() { -1 } else { 1 };
     }
     missing.retain(|_, parameters| *parameters >= FEWEST_PARAMETERS);
-    if missing.is_empty() || ran.is_empty() {
+    let share = missing.values().sum::<usize>() as f64 / signature.parameters().count() as f64;
+    // A model that holds its modules under two names lists most of itself twice.
+    let is_listed_twice = share > 1.0 / 3.0 && surplus.values().all(|&count| count >= 0);
+    if missing.is_empty() || ran.is_empty() || is_listed_twice {
         return;
     }
     // They are taken to cost as much for each parameter as the rest of the model does.
-    network.doubt += missing.values().sum::<usize>() as f64 / signature.parameters().count() as f64;
+    network.doubt += share;
     let names = missing.keys().take(MOST_NAMED).copied().collect::<Vec<_>>().join(", ");
     let more = if missing.len() > MOST_NAMED { " and more" } else { "" };
     network.guesses.push(format!(
