@@ -1,4 +1,4 @@
-//! The entry points of the fuzz targets, here so that the tests can replay what they found. Not a stable interface.
+//! The entry points of the fuzz targets, which need the crate's insides. Not a stable interface.
 
 use crate::plan::Planner;
 use crate::run::{Framework, Keras, Mode, Precision, Run, Size};
