@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::sweep::progress;
-use super::{Answer, Status, check};
+use super::{Answer, Status, check, progress};
 use crate::cards;
 use crate::error::Result;
 use crate::model::Model;

@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::sweep::progress;
-use super::{Answer, Status};
+use super::{Answer, Status, progress};
 use crate::cards;
 use crate::error::Result;
 use crate::model::Model;

@@ -2,8 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::Answer;
-use super::sweep::progress;
+use super::{Answer, progress};
 use crate::cards;
 use crate::error::Result;
 use crate::gate::{self, render::Format};

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use super::check::json_with_renderings;
-use super::{Answer, Status};
+use super::{Answer, Status, progress};
 use crate::error::{Error, Result};
 use crate::explain::{Explanation, render};
 use crate::model::Model;
@@ -59,7 +59,7 @@ pub(super) fn run(args: Args) -> Result<Answer> {
     }
     let mut explanation = read(&args.log, args.failure)?;
     if let Some(model) = &model {
-        explanation.join(model, &run)?;
+        progress::spinning("replaying", || explanation.join(model, &run))?;
     }
     let text = match args.format {
         Format::Text => render::text(&explanation),
@@ -82,7 +82,7 @@ fn read(path: &Path, failure: Option<u64>) -> Result<Explanation> {
         Err(Error::option("this is a model, not a log").with_hint("vramplan explain LOG --model MODEL"))
     } else {
         let file = File::open(path).map_err(|error| Error::io(format!("cannot read the log: {error}")));
-        file.and_then(|file| Explanation::of(file, failure))
+        file.and_then(|file| progress::spinning("reading", || Explanation::of(file, failure)))
     };
     explained.map_err(|error| error.at(path.display()))
 }

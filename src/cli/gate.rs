@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 
-use super::sweep::progress;
-use super::{Answer, Status};
+use super::{Answer, Status, progress};
 use crate::error::Result;
 use crate::gate::render::{Format, render};
 use crate::gate::{self, CONFIG_FILE, Results, Standing};

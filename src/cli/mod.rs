@@ -7,6 +7,7 @@ mod explain;
 mod gate;
 mod gpus;
 mod init;
+mod progress;
 mod shapes;
 mod size;
 mod strip;

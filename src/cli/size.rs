@@ -2,8 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::sweep::progress;
-use super::{Answer, Status, check};
+use super::{Answer, Status, check, progress};
 use crate::error::Result;
 use crate::model::Model;
 use crate::plan::Axis;

@@ -1,11 +1,10 @@
 //! `vramplan sweep`.
 
 mod lists;
-pub(super) mod progress;
 
 use std::path::PathBuf;
 
-use super::{Answer, Status, check};
+use super::{Answer, Status, check, progress};
 use crate::error::Result;
 use crate::model::Model;
 use crate::plan::{Sweep, Verdict};

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{Answer, check};
+use super::{Answer, check, progress};
 use crate::error::{Error, Result};
 use crate::model::Model;
 use crate::plan::{At, Grouping};
@@ -65,7 +65,7 @@ pub(super) fn run(args: Args) -> Result<Answer> {
     }
     let (model, run) = (Model::open(&args.model)?, Run::from(args.run));
     let planner = check::planner(&model, &run)?;
-    let outcome = planner.outcome(&run)?;
+    let outcome = progress::spinning("replaying", || planner.outcome(&run))?;
     let mut inventory = planner.inventory(&run, &outcome, args.at)?;
     if let Some(grouping) = args.by {
         inventory.group(&outcome.step.network, grouping, args.depth.unwrap_or(1).into());

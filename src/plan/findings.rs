@@ -218,7 +218,10 @@ impl<'a> Evidence<'a> {
         buffers: impl Iterator<Item = &'a Buffer>,
         ending: impl Fn(&Buffer) -> String,
     ) -> Vec<Finding> {
-        largest(buffers).take(most).map(|buffer| self.about(rule, buffer, &ending(buffer))).collect()
+        // A module that is called twice would say the same thing twice.
+        let mut said = FxHashSet::default();
+        let findings = largest(buffers).map(|buffer| self.about(rule, buffer, &ending(buffer)));
+        findings.filter(|finding| said.insert(finding.message.clone())).take(most).collect()
     }
 
     fn about(&self, rule: &'static str, buffer: &Buffer, ending: &str) -> Finding {

@@ -151,7 +151,8 @@ impl Sizes {
                 Err(error) => refusal = error,
             }
         }
-        Err(refusal)
+        // Twice the size keeps every multiple, so what refuses it is the real obstacle.
+        Err(try_moved(self.anchor[axes[0]]).err().unwrap_or(refusal))
     }
 }
 
@@ -190,7 +191,7 @@ impl Planner<'_> {
         if multiple.max(given.iter().copied().max().unwrap_or(0)) > MOST_LENGTH {
             return Err(Error::limit(format!("a search cannot go past {MOST_LENGTH} on an axis")));
         }
-        let free = free_axes(&given, hold)?;
+        let free = free_axes(&given, hold).map_err(|error| error.at(self.model.name()))?;
         let lead = free.iter().copied().max_by_key(|&axis| given[axis]).unwrap_or(0);
         let steps = vec![0; given.len()];
         let mut sizes = Sizes { run: run.clone(), anchor: given.clone(), given, steps, lead, fixed: None };

@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use crate::common::vramplan;
+use crate::common::{Net, vramplan};
 use crate::nets::{MIB, dense, findings, json, list, number, partly_known, plain, run, unet};
 
 const RUN: &str = "--batch 4 --size 256 --conv-workspace none";
@@ -142,4 +142,40 @@ fn limits_that_make_no_sense_are_refused() {
     ] {
         run(&plain(1, 8), "check", &format!("--size 64 {args}")).refused(&[word]);
     }
+}
+
+#[test]
+fn a_result_is_shown_in_its_own_shape_whatever_its_kernel_works_in() {
+    let mut net = Net::new();
+    let x = net.input("x", &[4, 3, 64, 64]);
+    let x = net.conv("stem", &x, [8, 3, 3, 3], 1);
+    let [scale, shift] = ["norm.weight", "norm.bias"].map(|name| net.weight(name, &[8]));
+    let x = net.named("/norm/InstanceNormalization", "InstanceNormalization", &[&x, &scale, &shift], &[]);
+    let weight = net.weight("mix.weight", &[64, 128]);
+    let y = net.named("/mix/MatMul", "MatMul", &[&x, &weight], &[]);
+    net.output(&y);
+    let alive = json(&net, "tensors", "--conv-workspace none");
+    let output = |layer: &str| {
+        let found =
+            list(&alive["tensors"]).iter().find(|tensor| tensor["layer"] == layer && tensor["role"] == "output");
+        found.map(|tensor| &tensor["shape"])
+    };
+    assert_eq!((output("norm"), output("mix")), (Some(&json!([4, 8, 64, 64])), Some(&json!([4, 8, 64, 128]))));
+}
+
+#[test]
+fn a_module_that_is_called_twice_is_one_finding() {
+    let mut net = Net::new();
+    let weight = net.weight("stem.weight", &[64, 3, 1, 1]);
+    for (input, call) in [("a", "/stem/Conv"), ("b", "/stem_1/Conv")] {
+        let x = net.input(input, &[4, 3, 64, 64]);
+        let y = net.named(call, "Conv", &[&x, &weight], &[]);
+        net.output(&y);
+    }
+    let report = json(&net, "check", "--loss mse");
+    let mut messages: Vec<_> = findings(&report, "large-activation").iter().map(|found| &found["message"]).collect();
+    assert!(messages.iter().any(|message| message.to_string().contains("stem: output")), "{messages:?}");
+    let count = messages.len();
+    messages.dedup();
+    assert_eq!(messages.len(), count);
 }

@@ -83,7 +83,8 @@ fn a_size_keeps_its_proportions_or_its_held_axes() {
 fn a_network_of_one_size_says_which_layer_fixes_it() {
     let found = json(&dense(10), "size", "--memory 1GiB");
     assert_eq!(found["size"], json!([32, 32]));
-    assert!(found["fixed"].as_str().unwrap().contains("fc"), "{}", found["fixed"]);
+    let reason = found["fixed"].as_str().unwrap();
+    assert!(reason.contains("fc") && reason.contains(&(16 * 64 * 64).to_string()), "{reason}");
     let none = run(&dense(16384), "size", "--memory 1GiB --format json");
     assert_eq!((none.code, &none.json()["size"]), (1, &json!(null)));
 }

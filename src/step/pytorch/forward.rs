@@ -106,8 +106,17 @@ impl<'a> Module<'a> {
             self.spared_by_in_place = self.spared_by_in_place.saturating_add(x.bytes());
         }
         let dtype = if declared.is_float() { self.float } else { declared };
+        let start = torch.recorder.borrow().mark();
         let results =
             torch.run(&Call { op: &layer.op, operands: &operands, shapes: &shapes, dtype, in_place: x.is_some() });
+        // A kernel may work in another shape and return a view. Reports show the shape that the user knows.
+        for view in results.iter().flatten().filter(|result| result.is_view && start.precedes(result.buffer())) {
+            let mut recorder = torch.recorder.borrow_mut();
+            let buffer = recorder.buffer_mut(view.buffer());
+            if buffer.bytes == view.bytes() {
+                buffer.shape = view.shape().into();
+            }
+        }
         if results.is_none() {
             self.unknown.push(LayerId(index as u32));
         }

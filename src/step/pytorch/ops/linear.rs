@@ -31,9 +31,7 @@ impl Torch {
         let rows = x.layout.count() / width.max(1);
         let adds_bias = bias.is_some() && (x.rank() == 2 || x.layout.is(Format::Contiguous));
         let flat = if x.rank() == 2 { x } else { self.reshape(&x, &[rows, width]) };
-        // Allocated in the shape that reports should show.
-        let mut y = self.result(Layout::contiguous(shape), flat.dtype);
-        y.layout = Layout::contiguous(&[rows, features]).into();
+        let y = self.result(Layout::contiguous(&[rows, features]), flat.dtype);
         self.multiply(&flat, adds_bias);
         let inputs: &[&Tensor] = match &bias {
             Some(bias) => &[&flat, &weight, bias],

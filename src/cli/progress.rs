@@ -11,16 +11,12 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(100);
 
 /// For work of unknown length.
-pub(in crate::cli) fn spinning<T>(label: &'static str, work: impl FnOnce() -> T) -> T {
+pub(super) fn spinning<T>(label: &'static str, work: impl FnOnce() -> T) -> T {
     counting(label, None, |_| work())
 }
 
 /// `work` gets a function to call as each of `total` parts is done.
-pub(in crate::cli) fn counting<T>(
-    label: &'static str,
-    total: Option<usize>,
-    work: impl FnOnce(&(dyn Fn() + Sync)) -> T,
-) -> T {
+pub(super) fn counting<T>(label: &'static str, total: Option<usize>, work: impl FnOnce(&(dyn Fn() + Sync)) -> T) -> T {
     if !stderr().is_terminal() {
         return work(&|| {});
     }
