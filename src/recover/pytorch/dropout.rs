@@ -6,7 +6,7 @@ use crate::graph::Graph;
 use crate::recover::{BlockId, Layer, Network, Op};
 use crate::run::{Mode, Run};
 
-/// The largest underestimate measured from files exported in eval mode, rounded up (docs/accuracy.md).
+/// With the base margin, this covers the underestimates measured from exports in eval mode (docs/accuracy.md).
 const LOST_DROPOUT_DOUBT: f64 = 0.03;
 
 pub(super) fn restore(network: &mut Network, modules: &mut Modules, graph: &Graph, run: &Run) {
