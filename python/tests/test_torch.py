@@ -1,4 +1,5 @@
 import copy
+import logging
 
 import onnx
 import pytest
@@ -126,11 +127,27 @@ def test_an_export_is_small_and_gives_the_same_report(tmp_path):
 
 
 def test_mistakes_say_what_to_do():
-    with pytest.raises(vramplan.Error, match="give `size`"):
+    with pytest.raises(vramplan.Error, match="give `size`.* or `example`"):
         vramplan.check(small())
     with pytest.raises(vramplan.Error, match="give `example`"):
         vramplan.check(nn.Linear(2, 2), size=8)
     with pytest.raises(vramplan.ExportError, match="run it once"):
         vramplan.check(nn.Sequential(nn.LazyConv2d(4, 3)), size=8)
-    with pytest.raises(vramplan.ExportError, match="check `size`"):
+    with pytest.raises(vramplan.ExportError, match="check `size`") as refusal:
         vramplan.check(nn.Sequential(small(), nn.Flatten(), nn.Linear(5, 5)), size=8)
+    assert "cannot be multiplied" in str(refusal.value) and "\x1b" not in str(refusal.value)
+
+
+def test_a_failed_export_logs_nothing_and_leaves_logging_on():
+    records = []
+    handler = logging.Handler()
+    handler.emit = records.append
+    logger = logging.getLogger("torch._subclasses.fake_tensor")
+    logger.addHandler(handler)
+    try:
+        with pytest.raises(vramplan.ExportError):
+            vramplan.check(nn.Sequential(small(), nn.Flatten(), nn.Linear(5, 5)), size=8)
+        logger.error("afterwards")
+    finally:
+        logger.removeHandler(handler)
+    assert [record.getMessage() for record in records] == ["afterwards"]

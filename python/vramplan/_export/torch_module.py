@@ -6,8 +6,10 @@ import copy
 import inspect
 import io
 import itertools
+import logging
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial, wraps
 from typing import Any
 from unittest import mock
@@ -42,8 +44,7 @@ def export(model: Any, given: dict[str, Any], example: Any, size: Size | None) -
         if attempt is ATTEMPTS[-2] and failures and _is_unsupported(failures[-1]):
             continue
         try:
-            with warnings.catch_warnings(), torch.random.fork_rng(devices=[]), torch.no_grad():
-                warnings.simplefilter("ignore")
+            with _quietly(), torch.random.fork_rng(devices=[]), torch.no_grad():
                 proto = attempt(module, inputs, is_training)
         except Exception as error:  # Whatever the user's `forward` raises.
             failures.append(error)
@@ -57,14 +58,31 @@ def export(model: Any, given: dict[str, Any], example: Any, size: Size | None) -
             options |= {"batch": first.shape[0], "size": tuple(first.shape[2:]) or None}
         return Graph(type(module).__name__, weights.stripped(proto), options)
     reasons = "".join(
-        f"\n  {reason}"
-        for reason in dict.fromkeys(first_line(each) for each in failures if not isinstance(each, Warning))
+        f"\n  {reason}" for reason in dict.fromkeys(_reason(each) for each in failures if not isinstance(each, Warning))
     )
     hint = "check `size`, or give the arguments of `forward` as `example`"
     raise ExportError(f"cannot export {type(module).__name__}; {hint}:{reasons}") from failures[-1]
 
 
-def _is_unsupported(error: Exception) -> bool:
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """A failed attempt logs pages of tracebacks. Its reason is in our own error."""
+    disabled = logging.root.manager.disable
+    logging.disable(max(disabled, logging.ERROR))
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(disabled)
+
+
+def _reason(error: BaseException) -> str:
+    """The dynamo exporter wraps the cause in advice of its own, in colour."""
+    return _reason(error.__cause__) if _is_unsupported(error) and error.__cause__ else first_line(error)
+
+
+def _is_unsupported(error: BaseException) -> bool:
     """Whether the trace went well and its translation did not, which computing the values cannot change."""
     return isinstance(error, torch.onnx.errors.OnnxExporterError)
 
@@ -95,7 +113,10 @@ def _inputs(module: Any, given: dict[str, Any], example: Any, size: Size | None)
     if first is None or not first.in_channels:
         raise Error("the module has no convolution to tell its input from; give `example`")
     if size is None:
-        raise Error("a torch module does not know the size of its input; give `size`, such as size=224")
+        raise Error(
+            "a torch module does not know the size of its input; give `size`, such as size=224, "
+            "or `example` if it takes anything but one image"
+        )
     rank = len(first.kernel_size)
     sizes = [(length,) for length in USUAL_SIZES[rank]] if size is ANY_SIZE else [axes(size)]
     shapes = [(TRACED_BATCH, first.in_channels, *(each * rank if len(each) == 1 else each)) for each in sizes]
