@@ -165,6 +165,7 @@ impl Recorder {
         };
         Self { trace, ..Self::default() }
     }
+
     /// Allocates a dense tensor for the current layer. An overflow is reported by [`Self::finish`].
     pub fn allocate(&mut self, shape: &[u64], dtype: DType, kind: Kind, role: &'static str) -> BufferId {
         let bytes = Bytes::of(shape, dtype).map_or(u64::MAX, |bytes| bytes.0);
