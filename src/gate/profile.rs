@@ -8,7 +8,7 @@ use crate::model::{Model, Step};
 use crate::plan::{Outcome, Peak, Planner, Report};
 use crate::recover::{Layer, Origin};
 use crate::run::Run;
-use crate::step::{Event, Kind};
+use crate::step::Kind;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Profile {
@@ -113,14 +113,13 @@ impl Footprint {
 fn most_held(step: &Step) -> Vec<u64> {
     let mut held = vec![(0, 0); step.network.layers.len()];
     for &event in &step.trace.events {
-        let (Event::Allocate(id) | Event::Free(id)) = event;
-        let buffer = step.trace.buffer(id);
+        let (buffer, allocated) = step.trace.change(event);
         // An activation's gradient is booked to the layer that reads the activation, and a library's
         // scratch space comes and goes with the card. Neither shows which layer changed.
         let is_own = buffer.kind.is_tensor() && buffer.kind != Kind::ActivationGradient;
         if let Some(layer) = buffer.layer.filter(|_| is_own) {
             let (now, most) = &mut held[layer.0 as usize];
-            *now = if matches!(event, Event::Allocate(_)) { *now + buffer.bytes } else { *now - buffer.bytes };
+            *now = if allocated { *now + buffer.bytes } else { *now - buffer.bytes };
             *most = (*now).max(*most);
         }
     }

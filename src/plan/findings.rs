@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 use serde::Serialize;
 
 use super::budget::Budget;
-use super::holdings::{Part, change, layer_name, what};
+use super::holdings::{Part, layer_name, what};
 use super::outcome::{Outcome, Verdict, less_margin};
 use crate::graph::{Bytes, element_count};
 use crate::model::Gap;
@@ -132,7 +132,7 @@ impl<'a> Evidence<'a> {
         // Gradients are short-lived, so a layer's cost is the most that it holds at any moment of the run.
         let (trace, layers) = (&self.outcome.step.trace, self.outcome.step.network.layers.len());
         let (mut live, mut most) = (vec![0; layers], vec![0; layers]);
-        for (buffer, allocated) in trace.events.iter().map(|&event| change(trace, event)) {
+        for (buffer, allocated) in trace.events.iter().map(|&event| trace.change(event)) {
             if let Some(layer) = buffer.layer.filter(|_| Part::of(buffer.kind).is_fixed()).map(|layer| layer.0 as usize)
             {
                 live[layer] = if allocated { live[layer] + buffer.bytes } else { live[layer] - buffer.bytes };

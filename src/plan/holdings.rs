@@ -94,14 +94,6 @@ pub(super) fn is_compiled(activity: Activity) -> bool {
     activity.operation == "XlaLaunch"
 }
 
-/// An event's buffer, and whether it is allocated or else freed.
-pub(super) fn change(trace: &Trace, event: Event) -> (&Buffer, bool) {
-    match event {
-        Event::Allocate(id) => (trace.buffer(id), true),
-        Event::Free(id) => (trace.buffer(id), false),
-    }
-}
-
 /// Each activity of a trace, with its events.
 pub(super) fn spans(trace: &Trace) -> impl Iterator<Item = (Activity, Range<usize>)> {
     let ends = trace.spans.iter().skip(1).map(|span| span.first_event).chain([trace.events.len()]);

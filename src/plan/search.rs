@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use super::findings::describe_gaps;
-use super::holdings::{Part, change};
+use super::holdings::Part;
 use super::outcome::{Planner, less_margin, margin};
 use crate::error::{Error, ErrorKind, Result};
 use crate::run::Run;
@@ -166,7 +166,7 @@ impl<F: Family> Search<'_, F> {
 fn room(trace: &Trace, usable: u64) -> (f64, f64) {
     let (mut fixed, mut growing) = (0u64, 0u64);
     let (mut most, mut headroom) = (0, f64::INFINITY);
-    let changes = trace.events.iter().map(|&event| change(trace, event));
+    let changes = trace.events.iter().map(|&event| trace.change(event));
     for (buffer, allocated) in changes.filter(|(buffer, _)| buffer.kind != Kind::Workspace) {
         let live = if Part::of(buffer.kind).is_fixed() { &mut fixed } else { &mut growing };
         if !allocated {

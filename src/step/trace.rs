@@ -108,15 +108,21 @@ impl Trace {
         &self.buffers[id.0 as usize]
     }
 
+    /// An event's buffer, and whether it is allocated or else freed.
+    pub fn change(&self, event: Event) -> (&Buffer, bool) {
+        match event {
+            Event::Allocate(id) => (self.buffer(id), true),
+            Event::Free(id) => (self.buffer(id), false),
+        }
+    }
+
     /// The most bytes that are alive at once, workspaces aside, and the first event after which they are.
     pub fn fullest(&self) -> (u64, usize) {
-        let bytes =
-            |id| Some(self.buffer(id)).filter(|buffer| buffer.kind != Kind::Workspace).map_or(0, |buffer| buffer.bytes);
         let (mut live, mut fullest) = (0, (0, 0));
         for (index, &event) in self.events.iter().enumerate() {
-            match event {
-                Event::Allocate(id) => live += bytes(id),
-                Event::Free(id) => live -= bytes(id),
+            let (buffer, allocated) = self.change(event);
+            if buffer.kind != Kind::Workspace {
+                live = if allocated { live + buffer.bytes } else { live - buffer.bytes };
             }
             if live > fullest.0 {
                 fullest = (live, index);
@@ -133,7 +139,7 @@ impl Trace {
 }
 
 /// A place in a trace that is being written.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Mark {
     event: usize,
     buffer: usize,

@@ -5,7 +5,7 @@ use crate::explain::log::Failure;
 use crate::graph::{MIB, spell};
 use crate::plan::Outcome;
 use crate::recover::Network;
-use crate::step::{Activity, Buffer, Event, Kind, Phase};
+use crate::step::{Activity, Buffer, Kind, Phase};
 
 /// An allocation of the predicted step, and the bytes that are live before it.
 #[derive(Clone, Copy, Debug)]
@@ -52,11 +52,10 @@ pub(super) fn place(outcome: &Outcome, failure: &Failure) -> Option<Place> {
     };
     let (mut in_use, mut places) = (0, Vec::new());
     for (event, &action) in trace.events.iter().enumerate() {
-        let (Event::Allocate(id) | Event::Free(id)) = action;
-        let buffer = trace.buffer(id);
+        let (buffer, allocated) = trace.change(action);
         // A workspace is given up when memory is short.
         let bytes = if buffer.kind == Kind::Workspace { 0 } else { buffer.bytes };
-        if action == Event::Free(id) {
+        if !allocated {
             in_use -= bytes;
             continue;
         }

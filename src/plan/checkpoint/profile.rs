@@ -8,7 +8,7 @@ use std::collections::BinaryHeap;
 use super::units::{Crossing, Unit};
 use crate::graph::element_count;
 use crate::model::Step;
-use crate::plan::holdings::{change, spans};
+use crate::plan::holdings::spans;
 use crate::recover::{Layer, Op, TensorId};
 use crate::step::{Buffer, Kind, Phase};
 
@@ -50,7 +50,7 @@ impl<'a> Profile<'a> {
                 _ => None,
             };
             for &event in &trace.events[events] {
-                let (buffer, allocated) = change(trace, event);
+                let (buffer, allocated) = trace.change(event);
                 if buffer.kind == Kind::Workspace {
                     continue;
                 } else if !allocated {

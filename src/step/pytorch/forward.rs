@@ -106,7 +106,7 @@ impl<'a> Module<'a> {
             self.spared_by_in_place = self.spared_by_in_place.saturating_add(x.bytes());
         }
         let dtype = if declared.is_float() { self.float } else { declared };
-        let start = torch.recorder.borrow().mark();
+        let start = torch.mark();
         let results =
             torch.run(&Call { op: &layer.op, operands: &operands, shapes: &shapes, dtype, in_place: x.is_some() });
         // A kernel may work in another shape and return a view. Reports show the shape that the user knows.
