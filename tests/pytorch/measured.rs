@@ -6,6 +6,15 @@ use serde_json::Value;
 
 use crate::common::{repo, vramplan};
 
+/// The runs that vramplan overestimates, with their errors in `allocated` and `reserved`. Under `no_grad` a tensor
+/// lives as long as the model's variables, which the file does not show. The frozen run's cause is not known.
+const KNOWN_ERRORS: [(&str, &str, [f64; 2]); 4] = [
+    ("models/unet.onnx", "--mode infer", [0.163, 0.096]),
+    ("models/unet.onnx", "--val-size", [0.24, 0.225]),
+    ("models/unet.onnx", "--freeze", [0.0, 0.127]),
+    ("models/unet3d.onnx", "--mode infer", [0.132, 0.137]),
+];
+
 fn rows(file: &str) -> Vec<HashMap<String, String>> {
     csv::Reader::from_path(repo("tests/data/accuracy").join(file)).unwrap().deserialize().map(Result::unwrap).collect()
 }
@@ -27,14 +36,12 @@ fn peaks_agree_with_pytorch_on_the_null_device() {
         let report = check(&row["model"], &row["flags"], &[&null_device[..], &["1024GiB"]].concat());
         let (allocated, reserved) =
             (error(&report, "allocated", &row["allocated"]), error(&report, "reserved", &row["reserved"]));
-        // What no gradient keeps lives as long as the model's variables, and these networks' files do not show that.
-        let is_guessed = ["unet", "detector", "vit"].iter().any(|name| row["model"].contains(name))
-            && ["infer", "--val-", "--freeze"].iter().any(|flag| row["flags"].contains(flag));
-        let is_close = match is_guessed {
-            true => (-0.05..0.25).contains(&allocated),
-            false => allocated.abs() <= 0.01 && reserved.abs() <= 0.06,
-        };
-        if report["verdict"] != "fits" || !is_close {
+        let known = KNOWN_ERRORS.iter().find(|(model, flag, _)| row["model"] == *model && row["flags"].contains(flag));
+        let expected = known.map_or([0.0; 2], |&(.., errors)| errors);
+        if report["verdict"] != "fits"
+            || (allocated - expected[0]).abs() > 0.01
+            || (reserved - expected[1]).abs() > 0.06
+        {
             misses.push(format!("{} {}: {allocated:+.3} {reserved:+.3}", row["model"], row["flags"]));
         }
         if !row["fails_in"].is_empty() {
