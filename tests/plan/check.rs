@@ -167,11 +167,15 @@ fn a_result_is_shown_in_its_own_shape_whatever_its_kernel_works_in() {
 fn a_module_that_is_called_twice_is_one_finding() {
     let mut net = Net::new();
     let weight = net.weight("stem.weight", &[64, 3, 1, 1]);
-    for (input, call) in [("a", "/stem/Conv"), ("b", "/stem_1/Conv")] {
+    for input in ["a", "b"] {
         let x = net.input(input, &[4, 3, 64, 64]);
-        let y = net.named(call, "Conv", &[&x, &weight], &[]);
+        let y = net.op("Conv", &[&x, &weight], &[]);
+        net.last().name = "/stem/Conv".into();
         net.output(&y);
     }
+    let alive = json(&net, "tensors", "--loss mse");
+    let outputs = list(&alive["tensors"]).iter().filter(|it| it["layer"] == "stem" && it["role"] == "output");
+    assert_eq!(outputs.count(), 2);
     let report = json(&net, "check", "--loss mse");
     let mut messages: Vec<_> = findings(&report, "large-activation").iter().map(|found| &found["message"]).collect();
     assert!(messages.iter().any(|message| message.to_string().contains("stem: output")), "{messages:?}");
