@@ -16,6 +16,8 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils.checkpoint import checkpoint
 
 STEPS = 4
+WEIGHT_TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+AUTOCAST_TYPES = {"amp-fp16": torch.float16, "amp-bf16": torch.bfloat16}
 OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
     "sgd": optim.SGD,
     "sgd-momentum": functools.partial(optim.SGD, momentum=0.9),
@@ -55,6 +57,7 @@ class Run:
     val_batch: int = 0
     val_size: str = ""
     expandable_segments: bool = False
+    cudnn_benchmark: bool = False
 
     def flags(self) -> str:
         given = [(f.name.replace("_", "-"), getattr(self, f.name), f.default) for f in dataclasses.fields(self)]
@@ -82,7 +85,7 @@ class Data:
     def __init__(self, template: nn.Module, channels: int, batch: int, size: str, run: Run) -> None:
         self.shape = (batch, channels, *map(int, size.split("x")))
         self.loss = run.loss
-        self.dtype = torch.float16 if run.precision == "fp16" else torch.float32
+        self.dtype = WEIGHT_TYPES.get(run.precision, torch.float32)
         last = torch.channels_last if len(self.shape) == 4 else torch.channels_last_3d
         self.layout = last if run.channels_last else torch.contiguous_format
         with torch.no_grad():
@@ -147,17 +150,27 @@ def validate(model: nn.Module, data: Data, autocast: torch.autocast) -> None:
     model.train()
 
 
-def loop(template: nn.Module, channels: int, run: Run) -> None:
+def loop(
+    template: nn.Module,
+    channels: int,
+    run: Run,
+    compiled: bool = False,
+    after_step: Callable[[int], None] = lambda step: None,
+) -> None:
     """Runs a model that is on the meta device. Each name keeps its tensor until it is assigned again."""
+    torch.backends.cudnn.benchmark = run.cudnn_benchmark
     data = Data(template, channels, run.batch, run.size, run)
     validation = Data(template, channels, run.val_batch or run.batch, run.val_size or run.size, run)
     model = on_card(template, data, run)
-    autocast = torch.autocast("cuda", torch.float16, enabled=run.precision == "amp-fp16")
+    if compiled:
+        model.compile()
+    autocast = torch.autocast("cuda", AUTOCAST_TYPES.get(run.precision), enabled=run.precision in AUTOCAST_TYPES)
     if run.mode == "infer":
-        for _ in range(STEPS):
+        for step in range(1, STEPS + 1):
             images = data.images()
             with torch.no_grad(), autocast:
                 outputs = model(images)
+            after_step(step)
         return
     _average = copy.deepcopy(model) if run.ema else None
     model = parallel(model) if run.ddp else model
@@ -173,6 +186,7 @@ def loop(template: nn.Module, channels: int, run: Run) -> None:
                 loss: torch.Tensor = sum(map(LOSSES[run.loss], outputs, targets))
             loss.backward()
         optimizer.step()
+        after_step(step)
         if (run.val_batch or run.val_size) and step % 2 == 0:
             validate(model, validation, autocast)
 
