@@ -30,7 +30,7 @@ jobs:
         with:
           target: ${{ matrix.target }}
           manylinux: ${{ matrix.manylinux || 'auto' }}
-          args: --release --out dist
+          args: --out dist
       - name: Test the installed wheel
         shell: bash
         env:
