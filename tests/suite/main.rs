@@ -1,0 +1,13 @@
+//! Every test that drives the binary or the public library. They share one executable, which is linked once.
+
+mod cards;
+mod common;
+mod explain;
+mod gate;
+mod plan;
+mod pytorch;
+mod random_networks;
+mod released;
+mod shapes;
+mod snapshots;
+mod tensorflow;
