@@ -26,18 +26,22 @@ mod explain;
 pub mod fuzzing;
 mod gate;
 mod graph;
+mod index;
+mod kernels;
 mod model;
+mod network;
 mod onnx;
 mod plan;
 mod recover;
 mod report;
 mod run;
+mod runtime;
 mod shape;
-mod step;
+mod trace;
+mod units;
 
 pub use error::{Error, ErrorKind, Result};
 pub use explain::{Cause, Explanation, explain};
-pub use graph::Bytes;
 pub use model::Model;
 pub use plan::{
     Axis, Finding, LargestBatch, LargestSize, Peak, Remedy, Report, Sweep, SweepRun, Verdict, check, largest_batch,
@@ -47,3 +51,4 @@ pub use run::{
     Activations, ConvWorkspace, FoldedNorm, Framework, InputLayout, InputShape, Keras, Loss, Mode, Optimizer,
     Precision, Run, Share, Size,
 };
+pub use units::Bytes;

@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use crate::cards::Architecture;
 use crate::error::Result;
 use crate::graph::{Graph, NodeId};
-use crate::recover::{Layer, LayerId, Network, Op, recover};
+use crate::network::{Layer, Network, Op};
+use crate::recover::recover;
 use crate::run::{FoldedNorm, Framework, Keras, Loss, Mode, Run};
+use crate::runtime::{self, Job, Traced};
 use crate::shape::{Shaper, Shapes};
-use crate::step::{self, Architecture, Job, Trace, Traced};
+use crate::trace::{LayerId, Trace};
 
 /// An ONNX model without its weights. Load it once, then ask about any number of runs.
 #[derive(Debug)]
@@ -98,11 +101,11 @@ impl Model {
         let validation =
             run.validation().map(|run| self.shapes(&run).map_err(|error| error.at("validation"))).transpose()?;
         let network = self.network(&shapes, framework, run)?;
-        let loss = run.loss.unwrap_or_else(|| step::usual_loss(&network, &shapes));
+        let loss = run.loss.unwrap_or_else(|| runtime::usual_loss(&network, &shapes));
         let (graph, validation) = (&self.graph, validation.as_ref());
         let job = Job { graph, network: &network, shapes: &shapes, validation, run, loss, architecture };
         let Traced { trace, assumptions, doubt, unknown } =
-            step::trace(&job, framework).map_err(|error| error.at(&self.name))?;
+            runtime::trace(&job, framework).map_err(|error| error.at(&self.name))?;
         let gaps = self.gaps(&network, &shapes, unknown);
         Ok(Step { doubt: doubt + network.doubt, network, shapes, trace, framework, loss, assumptions, gaps })
     }

@@ -5,7 +5,7 @@
 use super::Heap;
 use super::blocks::{BlockId, Blocks, State};
 use super::free_list::FreeList;
-use crate::graph::MIB;
+use crate::units::MIB;
 
 /// `kMinAllocationSize`: every request is rounded up to a multiple of it.
 const MIN_CHUNK: u64 = 256;
@@ -65,7 +65,9 @@ impl Bfc {
         if idle == 0 || size > self.limit - self.pool + idle {
             return None;
         }
-        regions.into_iter().for_each(|region| self.blocks.release(region, &mut self.free));
+        for region in regions {
+            self.blocks.release(region, &mut self.free);
+        }
         self.pool -= idle;
         self.retries = self.retries.saturating_add(1);
         self.extend(size)

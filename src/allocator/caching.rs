@@ -3,7 +3,7 @@
 use super::Heap;
 use super::blocks::{BlockId, Blocks, State};
 use super::free_list::FreeList;
-use crate::graph::MIB;
+use crate::units::MIB;
 
 // The sizes are those of `c10/core/AllocatorConfig.h`, whose names follow each.
 /// `kMinBlockSize`: every request is rounded up to a multiple of it.

@@ -8,7 +8,7 @@ mod free_list;
 #[cfg(test)]
 mod tests;
 
-use crate::step::{BufferId, Event, Kind, Trace};
+use crate::trace::{BufferId, Event, Kind, Trace};
 use bfc::Bfc;
 use blocks::{BlockId, Blocks};
 use caching::Caching;
@@ -91,7 +91,7 @@ fn run<H: Heap>(trace: &Trace, mut heap: H) -> Replay {
             Event::Allocate(id) if trace.buffer(id).bytes == 0 => {}
             Event::Allocate(id) => match heap.allocate(trace.buffer(id).bytes) {
                 Some(block) => {
-                    placed[id.0 as usize] = Some(block);
+                    placed[id] = Some(block);
                     tensors += tensor_bytes(id);
                     allocated += heap.blocks()[block].size;
                     replay.tensors = replay.tensors.max(tensors);
@@ -114,7 +114,7 @@ fn run<H: Heap>(trace: &Trace, mut heap: H) -> Replay {
                 }
             },
             Event::Free(id) => {
-                if let Some(block) = placed[id.0 as usize].take() {
+                if let Some(block) = placed[id].take() {
                     tensors -= tensor_bytes(id);
                     allocated -= heap.blocks()[block].size;
                     heap.free(block);

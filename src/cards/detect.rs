@@ -8,8 +8,8 @@ use std::{env, fs, thread};
 
 use super::names::Spelling;
 use super::{Card, all, overhead, sizes_of};
-use crate::graph::{GIB, KIB, MIB};
-use crate::step::Architecture;
+use crate::cards::Architecture;
+use crate::units::{GIB, KIB, MIB};
 
 /// Without persistence mode nvidia-smi takes a second or two; with a wedged driver it never returns.
 const PATIENCE: Duration = Duration::from_secs(4);

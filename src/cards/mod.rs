@@ -13,9 +13,12 @@ pub(crate) use detect::detect;
 pub(crate) use overhead::Breakdown;
 
 use crate::error::{Error, Result};
-use crate::step::Architecture;
 use names::Spelling;
 use table::Line;
+
+/// A card's compute capability, which decides the kernels that run on it: 86 is 8.6.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Architecture(pub u32);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Card {

@@ -3,9 +3,9 @@
 use serde::Serialize;
 
 use super::Card;
-use crate::graph::{Bytes, GIB, KIB, MIB};
+use crate::cards::Architecture;
 use crate::run::Framework;
-use crate::step::Architecture;
+use crate::units::{Bytes, GIB, KIB, MIB};
 
 /// The idle context is this plus a stack for every thread that the card can hold: a fit to public
 /// figures for seven cards from the L4 to the H100, under CUDA's lazy loading.

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::{Card, overhead};
-use crate::graph::{GIB, MIB};
-use crate::step::Architecture;
+use crate::cards::Architecture;
+use crate::units::{GIB, MIB};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -1,7 +1,7 @@
 use super::detect::{choose, jetson, slice};
 use super::{all, find};
-use crate::graph::MIB;
 use crate::run::Framework::{Pytorch, Tensorflow};
+use crate::units::MIB;
 
 #[test]
 fn every_card_is_found_by_its_id_and_has_room() {

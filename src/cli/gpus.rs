@@ -6,9 +6,9 @@ use serde::Serialize;
 use super::{Answer, Status};
 use crate::cards::{self, Breakdown, Card};
 use crate::error::Result;
-use crate::graph::{Bytes, MIB};
 use crate::report::{self, escape, table};
 use crate::run::Framework;
+use crate::units::{Bytes, MIB};
 
 /// List the known cards, and how much of each PyTorch and TensorFlow can use
 #[derive(clap::Args)]

@@ -6,11 +6,12 @@ use serde::Serialize;
 
 use super::{Answer, Status};
 use crate::error::Result;
-use crate::graph::{Graph, Source, ValueId, spell};
+use crate::graph::{Graph, Source, ValueId};
 use crate::model::Model;
 use crate::report::{self, escape, table};
 use crate::run::{InputLayout, InputShape, Run, Size};
 use crate::shape::Shapes;
+use crate::units::spell;
 
 /// Print the shape and type of every tensor in the file
 #[derive(clap::Args)]
@@ -89,7 +90,7 @@ pub(super) fn run(args: Args) -> Result<Answer> {
 
 impl<'a> Listing<'a> {
     fn new(graph: &'a Graph, shapes: &'a Shapes) -> Self {
-        let tensors = (0..graph.values.len() as u32).map(ValueId).map(|id| Tensor {
+        let tensors = (0..graph.values.len()).map(ValueId::new).map(|id| Tensor {
             name: &graph.value(id).name,
             dtype: shapes.dtype(id).map(|dtype| dtype.name()),
             shape: shapes.shape(id),

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use super::{Answer, Status};
 use crate::error::{Error, Result};
-use crate::graph::Bytes;
 use crate::model::Model;
 use crate::report::escape;
+use crate::units::Bytes;
 use crate::{gate, onnx};
 
 /// Write a copy of a model without its weights, small enough to commit, that gives the same reports

@@ -78,7 +78,9 @@ pub(super) fn run(args: Args) -> Result<Answer> {
         Format::Csv => report::tensors::csv(&inventory, for_programs),
         Format::Json => {
             inventory.tensors.truncate(for_programs);
-            inventory.groups.iter_mut().for_each(|groups| groups.truncate(for_programs));
+            if let Some(groups) = &mut inventory.groups {
+                groups.truncate(for_programs);
+            }
             report::json(&inventory)
         }
     };

@@ -4,12 +4,13 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use super::{Answer, Status};
+use crate::cards::Architecture;
 use crate::error::Result;
-use crate::graph::spell;
 use crate::model::Model;
 use crate::report::escape;
 use crate::run::RunFlags;
-use crate::step::{Architecture, Event};
+use crate::trace::Event;
+use crate::units::spell;
 
 /// Print every allocation and free of a run on compute capability 8.6, to compare with a framework's own
 #[derive(clap::Args)]
@@ -34,7 +35,10 @@ pub(super) fn run(args: Args) -> Result<Answer> {
         let _ = writeln!(
             text,
             "{sign}{bytes}\t{}\t{:?}\t{layer}\t{}\t{role} {shape}\t#{}",
-            now.step, now.phase, now.operation, id.0
+            now.step,
+            now.phase,
+            now.operation,
+            id.index()
         );
     }
     Ok(Answer { text, status: Status::Clear })

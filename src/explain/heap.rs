@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::log::{Chunk, Dump, Failure};
-use crate::graph::Bytes;
+use crate::units::Bytes;
 
 const MOST_HOLDERS: usize = 8;
 const MAP_CELLS: u64 = 100;

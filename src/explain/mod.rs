@@ -15,7 +15,7 @@ use serde::Serialize;
 pub use diagnose::Cause;
 
 use crate::error::{Error, Result};
-use crate::graph::Bytes;
+use crate::units::Bytes;
 use diagnose::Finding;
 use heap::Heap;
 use join::Joined;

@@ -5,11 +5,11 @@ use super::diagnose::{Finding, percent};
 use super::heap::Heap;
 use super::join::Joined;
 use super::log::{Failure, Source};
-use crate::graph::{Bytes, spell};
 use crate::plan::{Scenario, Verdict};
 use crate::report::escape::terminal;
 use crate::report::text::{self, BOLD, DIM, Page, paint, verdict_style};
 use crate::report::{check, remedies, table};
+use crate::units::{Bytes, spell};
 
 fn plain(text: impl AsRef<str>) -> String {
     terminal(text.as_ref()).into_owned()

@@ -10,7 +10,7 @@ use serde::Serialize;
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
 use super::profile::{Figures, Footprint, Profile};
-use crate::graph::Bytes;
+use crate::units::Bytes;
 
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Comparison {

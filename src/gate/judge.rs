@@ -6,11 +6,11 @@ use super::compare::Comparison;
 use super::config::Check;
 use super::profile::{Analysis, Peaks, Profile};
 use crate::error::{Error, Result};
-use crate::graph::Bytes;
 use crate::model::Model;
 use crate::plan::{Finding, Verdict};
 use crate::report::check::headline;
 use crate::run::{Run, Share};
+use crate::units::Bytes;
 
 /// How a check, or the whole gate, came out. The worst one counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::graph::{Bytes, spell};
 use crate::model::{Model, Step};
+use crate::network::{Layer, Origin};
 use crate::plan::{Outcome, Peak, Planner, Report};
-use crate::recover::{Layer, Origin};
 use crate::run::Run;
-use crate::step::Kind;
+use crate::trace::Kind;
+use crate::units::{Bytes, spell};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Profile {
@@ -118,7 +118,7 @@ fn most_held(step: &Step) -> Vec<u64> {
         // scratch space comes and goes with the card. Neither shows which layer changed.
         let is_own = buffer.kind.is_tensor() && buffer.kind != Kind::ActivationGradient;
         if let Some(layer) = buffer.layer.filter(|_| is_own) {
-            let (now, most) = &mut held[layer.0 as usize];
+            let (now, most) = &mut held[layer];
             *now = if allocated { *now + buffer.bytes } else { *now - buffer.bytes };
             *most = (*now).max(*most);
         }

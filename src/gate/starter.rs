@@ -4,11 +4,11 @@ use std::path::Path;
 
 use super::files;
 use crate::error::{Error, ErrorKind, Result};
-use crate::graph::{GIB, spell};
 use crate::model::Model;
 use crate::plan::{Outcome, Planner};
 use crate::report::escape;
 use crate::run::{Run, Size};
+use crate::units::{GIB, spell};
 
 /// For a file that leaves its size open, by the number of spatial axes. The first that it takes is used.
 const USUAL_LENGTHS: [&[u64]; 3] = [&[16000, 16384, 1024], &[512, 256, 224, 572], &[96, 64, 128]];

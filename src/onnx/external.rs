@@ -5,7 +5,7 @@ use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 
 use super::{proto, tensor};
-use crate::graph::{Bytes, DType};
+use crate::units::{Bytes, DType};
 
 /// Enough for the scales of a `Resize`. Longer float tensors are weights, and stay unread.
 const MOST_FLOATS: u64 = 8;

@@ -1,7 +1,7 @@
 //! The most that a model file may hold. `docs/limits.md` lists these for users.
 
 use crate::error::{Error, Result};
-use crate::graph::{GIB, MIB};
+use crate::units::{GIB, MIB};
 
 /// Nodes, counted after functions are inlined.
 pub(super) const NODES: u64 = 500_000;

@@ -187,8 +187,8 @@ impl<'m> Lowering<'m> {
             };
             return self.define(name, Source::Constant(tensor::from_attribute(value)), scope).map(drop);
         }
-        let id = NodeId(self.graph.nodes.len() as u32);
-        limits::check(u64::from(id.0) + 1, limits::NODES, "nodes")?;
+        let id = NodeId::new(self.graph.nodes.len());
+        limits::check(id.index() as u64 + 1, limits::NODES, "nodes")?;
         for name in &from.output {
             node.outputs.push((!name.is_empty()).then(|| self.define(name, Source::Node(id), scope)).transpose()?);
         }
@@ -224,7 +224,7 @@ impl<'m> Lowering<'m> {
         let holds = self.trial.condition(&self.graph, condition)?;
         let wanted = if holds { "then_branch" } else { "else_branch" };
         let branch = scope.attributes(from).find(|(name, _)| *name == wanted)?.1.g.as_deref()?;
-        let first_node = NodeId(self.graph.nodes.len() as u32);
+        let first_node = NodeId::new(self.graph.nodes.len());
         self.graph.branches.push(Branch { name: node.name.clone(), condition, holds, first_node });
         Some(branch)
     }
@@ -256,12 +256,12 @@ impl<'m> Lowering<'m> {
         let mut renamed = rustc_hash::FxHashSet::default();
         for (name, result) in from.output.iter().zip(results).filter(|(name, _)| !name.is_empty()) {
             self.spend(scope.prefix.len() + caller.name.len())?;
-            if result.0 as usize >= first && renamed.insert(result) {
-                self.graph.values[result.0 as usize].name = [&scope.prefix, name.as_str()].concat();
+            if result.index() >= first && renamed.insert(result) {
+                self.graph.values[result].name = [&scope.prefix, name.as_str()].concat();
                 scope.bind(name, result)?;
                 continue;
             }
-            let output = self.define(name, Source::Node(NodeId(self.graph.nodes.len() as u32)), scope)?;
+            let output = self.define(name, Source::Node(NodeId::new(self.graph.nodes.len())), scope)?;
             self.graph.nodes.push(Node {
                 name: caller.name.clone(),
                 op: "Identity".to_owned(),

@@ -4,7 +4,8 @@ use half::{bf16, f16};
 
 use super::proto;
 use crate::error::{Error, Result};
-use crate::graph::{Attribute, Bytes, DType, Dim, Dims, Elements, MOST_AXES, Source, Stored, spell};
+use crate::graph::{Attribute, Dim, Elements, Source, Stored};
+use crate::units::{Bytes, DType, Dims, MOST_AXES, spell};
 
 /// The most elements kept of an `int64` tensor: shapes, axes and the sizes of a `Split`.
 const MOST_INDICES: u64 = 512;

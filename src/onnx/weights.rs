@@ -1,6 +1,7 @@
 //! Finds the weights among the inputs of a model that was exported without them (`export_params=False`).
 
-use crate::graph::{Bytes, DType, Dim, Dims, Graph, Node, Source, Stored, ValueId};
+use crate::graph::{Dim, Graph, Node, Source, Stored, ValueId};
+use crate::units::{Bytes, DType, Dims};
 
 /// How a value is used, directly or through operators that only rearrange it.
 #[derive(Clone, Copy, Default)]
@@ -15,7 +16,7 @@ pub(super) fn move_out_of_inputs(graph: &mut Graph) {
     }
     let uses = uses(graph);
     let is_plain_weight = |input: ValueId| {
-        let Uses { as_weight, as_data } = uses[input.0 as usize];
+        let Uses { as_weight, as_data } = uses[input];
         // tf2onnx lists the constants that a Keras 3 layer captured as inputs, under the layer's path.
         let captured = graph.producer == "tf2onnx" && input != graph.inputs[0] && graph.value(input).name.contains('/');
         ((as_weight && !as_data) || captured) && as_stored(graph, input).is_some()
@@ -35,16 +36,16 @@ pub(super) fn move_out_of_inputs(graph: &mut Graph) {
         let named_as_one =
             name.contains("::") || name.rsplit_once('.').is_some_and(|(_, last)| last.parse::<u32>().is_err());
         let shaped_as_data = stored.shape.len() == data_rank || stored.shape.len() == 2;
-        input != data && (named_as_one || !(shaped_as_data || uses[input.0 as usize].as_data))
+        input != data && (named_as_one || !(shaped_as_data || uses[input].as_data))
     };
     let weights: Vec<(ValueId, Stored)> = (graph.inputs.iter())
         .filter_map(|&input| Some((input, as_stored(graph, input)?)))
         .filter(|(input, stored)| is_plain_weight(*input) || is_other_weight(*input, stored))
         .collect();
     for (input, stored) in weights {
-        graph.values[input.0 as usize].source = Source::Initializer(stored);
+        graph.values[input].source = Source::Initializer(stored);
     }
-    graph.inputs.retain(|input| matches!(graph.values[input.0 as usize].source, Source::Input { .. }));
+    graph.inputs.retain(|input| matches!(graph.values[input].source, Source::Input { .. }));
 }
 
 fn uses(graph: &Graph) -> Vec<Uses> {
@@ -53,12 +54,12 @@ fn uses(graph: &Graph) -> Vec<Uses> {
         for (slot, input) in node.inputs.iter().enumerate() {
             let Some(input) = *input else { continue };
             let found = match node.output(0) {
-                Some(output) if slot == 0 && rearranges(node) => uses[output.0 as usize],
+                Some(output) if slot == 0 && rearranges(node) => uses[output],
                 _ if has_weights(graph, node) => Uses { as_weight: slot > 0, as_data: slot == 0 },
                 _ => continue,
             };
-            uses[input.0 as usize].as_weight |= found.as_weight;
-            uses[input.0 as usize].as_data |= found.as_data;
+            uses[input].as_weight |= found.as_weight;
+            uses[input].as_data |= found.as_data;
         }
     }
     uses

@@ -2,11 +2,10 @@
 
 use serde::Serialize;
 
-use crate::cards::{self, Breakdown, Card};
+use crate::cards::{self, Architecture, Breakdown, Card};
 use crate::error::{Error, Result};
-use crate::graph::Bytes;
 use crate::run::{Framework, Run};
-use crate::step::Architecture;
+use crate::units::Bytes;
 
 /// The value of `--gpu` that asks for no card, even on a machine that has one.
 const NO_CARD: &str = "none";

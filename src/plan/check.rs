@@ -10,9 +10,9 @@ use super::remedies::Remedy;
 use crate::allocator::Failure;
 use crate::cards;
 use crate::error::Result;
-use crate::graph::{Bytes, MIB};
 use crate::model::{Model, Step};
 use crate::run::{Framework, Mode, Run};
+use crate::units::{Bytes, MIB};
 
 /// How many cards are suggested when none is named.
 const SUGGESTED_CARDS: usize = 3;

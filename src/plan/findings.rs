@@ -8,11 +8,11 @@ use serde::Serialize;
 use super::budget::Budget;
 use super::holdings::{Part, layer_name, what};
 use super::outcome::{Outcome, Verdict, less_margin};
-use crate::graph::{Bytes, element_count};
 use crate::model::Gap;
-use crate::recover::{LayerId, Op};
+use crate::network::Op;
 use crate::run::Run;
-use crate::step::{Buffer, BufferId, Kind};
+use crate::trace::{Buffer, BufferId, Kind, LayerId};
+use crate::units::{Bytes, element_count};
 
 /// The most findings of one rule. Nodes that could not be analysed are all listed.
 const MOST_PER_RULE: usize = 3;
@@ -133,14 +133,13 @@ impl<'a> Evidence<'a> {
         let (trace, layers) = (&self.outcome.step.trace, self.outcome.step.network.layers.len());
         let (mut live, mut most) = (vec![0; layers], vec![0; layers]);
         for (buffer, allocated) in trace.events.iter().map(|&event| trace.change(event)) {
-            if let Some(layer) = buffer.layer.filter(|_| Part::of(buffer.kind).is_fixed()).map(|layer| layer.0 as usize)
-            {
+            if let Some(layer) = buffer.layer.filter(|_| Part::of(buffer.kind).is_fixed()).map(|layer| layer.index()) {
                 live[layer] = if allocated { live[layer] + buffer.bytes } else { live[layer] - buffer.bytes };
                 most[layer] = live[layer].max(most[layer]);
             }
         }
         let threshold = self.share_of_limit(FIXED_SHARE);
-        let cost = |weight: &Buffer| weight.layer.map_or(0, |layer| most[layer.0 as usize]);
+        let cost = |weight: &Buffer| weight.layer.map_or(0, |layer| most[layer]);
         let heavy = self.alive_buffers().filter(|buffer| buffer.kind == Kind::Weight && cost(buffer) > threshold);
         largest(heavy)
             .take(MOST_PER_RULE)

@@ -6,10 +6,9 @@ use serde::Serialize;
 
 use super::outcome::Outcome;
 use crate::allocator::Failure;
-use crate::graph::{Bytes, DType, spell};
 use crate::model::Step;
-use crate::recover::LayerId;
-use crate::step::{Activity, Buffer, BufferId, Event, Kind, Phase, Trace};
+use crate::trace::{Activity, Buffer, BufferId, Event, Kind, LayerId, Phase, Trace};
+use crate::units::{Bytes, DType, spell};
 
 /// A place in the run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -127,14 +126,14 @@ impl Outcome {
         let mut alive = vec![false; trace.buffers.len()];
         for &event in trace.events.iter().take(events) {
             match event {
-                Event::Allocate(id) => alive[id.0 as usize] = trace.buffer(id).bytes > 0,
-                Event::Free(id) => alive[id.0 as usize] = false,
+                Event::Allocate(id) => alive[id] = trace.buffer(id).bytes > 0,
+                Event::Free(id) => alive[id] = false,
             }
         }
         for id in refused {
-            alive[id.0 as usize] = false;
+            alive[id] = false;
         }
-        (0..).map(BufferId).zip(alive).filter_map(|(id, alive)| alive.then_some(id)).collect()
+        (0..).map(BufferId::new).zip(alive).filter_map(|(id, alive)| alive.then_some(id)).collect()
     }
 
     pub(crate) fn alive_at_peak(&self) -> Vec<BufferId> {

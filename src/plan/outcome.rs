@@ -8,10 +8,10 @@ use super::budget::Budget;
 use crate::allocator::{Allocator, Failure, Replay, replay};
 use crate::cards::Card;
 use crate::error::Result;
-use crate::graph::{Bytes, MIB};
 use crate::model::{Model, Step};
 use crate::run::{Framework, Run, Share};
-use crate::step::{BufferId, Trace};
+use crate::trace::{BufferId, Trace};
+use crate::units::{Bytes, MIB};
 
 /// The share of memory kept free when nothing was guessed. docs/accuracy.md has the measurements.
 const BASE_MARGIN: f64 = 0.05;

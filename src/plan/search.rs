@@ -11,7 +11,7 @@ use super::holdings::Part;
 use super::outcome::{Planner, less_margin, margin};
 use crate::error::{Error, ErrorKind, Result};
 use crate::run::Run;
-use crate::step::{Kind, Trace};
+use crate::trace::{Kind, Trace};
 
 /// The walk down starts in strides of this share of the ceiling, or of 1 if that is more.
 const STRIDES_PER_CEILING: u64 = 128;

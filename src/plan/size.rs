@@ -6,9 +6,9 @@ use super::check::Report;
 use super::outcome::Planner;
 use super::search::{Family, accepted};
 use crate::error::{Error, ErrorKind, Result};
-use crate::graph::spell;
 use crate::model::Model;
 use crate::run::{Run, Size};
+use crate::units::spell;
 
 /// No search goes past this length of an axis.
 const MOST_LENGTH: u64 = 1 << 30;
@@ -122,7 +122,9 @@ impl Sizes {
     fn find_anchor(&self, model: &Model, free: &[usize], multiple: u64) -> Result<Vec<u64>> {
         let rounded = |unit: u64| {
             let mut size = self.given.clone();
-            free.iter().for_each(|&axis| size[axis] = size[axis].next_multiple_of(unit));
+            for &axis in free {
+                size[axis] = size[axis].next_multiple_of(unit);
+            }
             size
         };
         for unit in [1, 32, 64, 128, 256, 224, 96, 160, 1024] {
@@ -139,7 +141,9 @@ impl Sizes {
     fn find_step(&self, model: &Model, axes: &[usize], multiple: u64) -> Result<u64> {
         let try_moved = |distance: u64| {
             let mut size = self.anchor.clone();
-            axes.iter().for_each(|&axis| size[axis] += distance);
+            for &axis in axes {
+                size[axis] += distance;
+            }
             self.try_size(model, size)
         };
         let mut refusal = Error::shape("the network takes no other size");

@@ -9,11 +9,11 @@ use super::check::{FailedAllocation, Scenario};
 use super::holdings::{Moment, Part, is_compiled, layer_name, phase_of};
 use super::outcome::{Outcome, Planner, Verdict};
 use crate::error::{Error, Result};
-use crate::graph::Bytes;
 use crate::model::Step;
-use crate::recover::{LayerId, Network, Origin};
+use crate::network::{Network, Origin};
 use crate::run::Run;
-use crate::step::{Activity, Buffer, BufferId, Event, Kind};
+use crate::trace::{Activity, Buffer, BufferId, Event, Kind, LayerId};
+use crate::units::Bytes;
 
 /// The moment that a list is about.
 #[derive(clap::ValueEnum, Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -90,7 +90,7 @@ impl Planner<'_> {
         };
         let step = &outcome.step;
         let releases = releases(step);
-        let mut tensors: Vec<_> = alive.iter().map(|&id| describe(step, id, releases[id.0 as usize])).collect();
+        let mut tensors: Vec<_> = alive.iter().map(|&id| describe(step, id, releases[id])).collect();
         tensors.sort_by_key(|tensor| Reverse(tensor.bytes));
         Ok(Inventory {
             verdict: outcome.verdict,
@@ -109,7 +109,7 @@ impl Inventory {
     pub fn group(&mut self, network: &Network, grouping: Grouping, depth: usize) {
         let mut blocks: Vec<(usize, &str)> = Vec::with_capacity(network.blocks.len());
         for block in &network.blocks {
-            let (level, name) = block.parent.map_or((0, ""), |parent| blocks[parent.0 as usize]);
+            let (level, name) = block.parent.map_or((0, ""), |parent| blocks[parent]);
             // A block that is the whole network would sum everything.
             let counts = level < depth && block.layers.len() < network.layers.len();
             blocks.push(if counts { (level + 1, &block.name) } else { (level, name) });
@@ -120,7 +120,7 @@ impl Inventory {
             let name = match (grouping, tensor.owner.map(|layer| network.layer(layer))) {
                 (Grouping::Kind, _) => tensor.kind,
                 (Grouping::Block, Some(layer)) => {
-                    let block = layer.block.map(|block| blocks[block.0 as usize].1);
+                    let block = layer.block.map(|block| blocks[block].1);
                     block.filter(|name| !name.is_empty()).unwrap_or(&layer.name)
                 }
                 (Grouping::Layer, Some(layer)) => &layer.name,
@@ -145,7 +145,7 @@ fn releases(step: &Step) -> Vec<Option<usize>> {
     let mut releases = vec![None; step.trace.buffers.len()];
     for (index, event) in step.trace.events.iter().enumerate() {
         if let Event::Free(id) = event {
-            releases[id.0 as usize] = Some(index);
+            releases[id] = Some(index);
         }
     }
     releases

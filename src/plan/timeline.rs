@@ -2,8 +2,7 @@
 
 use super::holdings::{Part, is_compiled, phase_of, spans};
 use super::outcome::Outcome;
-use crate::recover::LayerId;
-use crate::step::Event;
+use crate::trace::{Event, LayerId};
 
 /// An operation is left out if it moves less than the mean one does, divided by this. Scalar bookkeeping
 /// would otherwise take most of a chart's width.
@@ -60,7 +59,9 @@ impl Outcome {
         let trace = &self.step.trace;
         let shown = trace.activity_at(self.replay.peak_event).step;
         let mut sizes: Vec<_> = trace.buffers.iter().map(|buffer| buffer.bytes).collect();
-        self.replay.refused.iter().for_each(|id| sizes[id.0 as usize] = 0);
+        for id in &self.replay.refused {
+            sizes[id] = 0;
+        }
         let (mut points, mut live) = (Vec::new(), [0; Part::ALL.len()]);
         for (activity, events) in spans(trace) {
             let mut point = Point {
@@ -74,7 +75,7 @@ impl Outcome {
             };
             for &event in &trace.events[events] {
                 let (Event::Allocate(id) | Event::Free(id)) = event;
-                let (bytes, part) = (sizes[id.0 as usize], &mut live[Part::of(trace.buffer(id).kind) as usize]);
+                let (bytes, part) = (sizes[id], &mut live[Part::of(trace.buffer(id).kind) as usize]);
                 *part = if event == Event::Allocate(id) { *part + bytes } else { *part - bytes };
                 point.moved += bytes;
                 if point.total() < live.iter().sum() {

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Binary, Layer, Network, Op, Origin, TensorId};
+use crate::network::{Binary, Layer, Network, Op, Origin, TensorId};
 use crate::shape::Shapes;
 
 /// Layers keep their indices until [`Editor::finish`] drops the removed ones.
@@ -27,8 +27,12 @@ impl<'a> Editor<'a> {
             is_output: vec![false; tensors],
             network,
         };
-        editor.network.outputs.iter().for_each(|output| editor.is_output[output.0 as usize] = true);
-        (0..editor.removed.len()).for_each(|index| editor.link(index));
+        for output in &editor.network.outputs {
+            editor.is_output[output] = true;
+        }
+        for index in 0..editor.removed.len() {
+            editor.link(index);
+        }
         editor
     }
 
@@ -77,15 +81,15 @@ impl<'a> Editor<'a> {
     }
 
     pub fn maker(&self, tensor: TensorId) -> Option<usize> {
-        self.maker[tensor.0 as usize]
+        self.maker[tensor]
     }
 
     pub fn users(&self, tensor: TensorId) -> &[usize] {
-        &self.users[tensor.0 as usize]
+        &self.users[tensor]
     }
 
     pub fn is_output(&self, tensor: TensorId) -> bool {
-        self.is_output[tensor.0 as usize]
+        self.is_output[tensor]
     }
 
     /// The layer that makes `tensor`, if its operation passes `test`.
@@ -129,7 +133,9 @@ impl<'a> Editor<'a> {
         let is_private = |&output: &TensorId| !self.is_output(output) && self.users(output).iter().all(is_inside);
         let parts: SmallVec<[usize; 8]> = parts.iter().copied().filter(|&part| part != last).collect();
         parts.iter().flat_map(|&part| &self.layer(part).outputs).all(is_private).then_some(())?;
-        parts.iter().for_each(|&part| self.remove(part));
+        for &part in &parts {
+            self.remove(part);
+        }
         self.change(last, |layer| {
             layer.op = op;
             layer.inputs = inputs.into();
@@ -155,13 +161,21 @@ impl<'a> Editor<'a> {
         self.users.resize(tensors, SmallVec::new());
         self.is_output.resize(tensors, false);
         let layer = &self.network.layers[index];
-        layer.inputs.iter().for_each(|input| self.users[input.0 as usize].push(index));
-        layer.outputs.iter().for_each(|output| self.maker[output.0 as usize] = Some(index));
+        for input in &layer.inputs {
+            self.users[input].push(index);
+        }
+        for output in &layer.outputs {
+            self.maker[output] = Some(index);
+        }
     }
 
     fn unlink(&mut self, index: usize) {
         let layer = &self.network.layers[index];
-        layer.inputs.iter().for_each(|input| self.users[input.0 as usize].retain(|user| *user != index));
-        layer.outputs.iter().for_each(|output| self.maker[output.0 as usize] = None);
+        for input in &layer.inputs {
+            self.users[input].retain(|user| *user != index);
+        }
+        for output in &layer.outputs {
+            self.maker[output] = None;
+        }
     }
 }

@@ -6,9 +6,10 @@ use smallvec::{SmallVec, smallvec};
 use super::operators::{self, bare_name, is_transparent, operand_positions};
 use super::provenance::{Provenance, Provenances};
 use super::signature::Signature;
-use super::{Binary, Layer, Network, Op, Origin, ShapeSource, Tensor, TensorId, Unary};
-use crate::graph::{DType, Elements, Graph, Node, NodeId, Source, ValueId, element_count};
+use crate::graph::{Elements, Graph, Node, NodeId, Source, ValueId};
+use crate::network::{Binary, Layer, Network, Op, Origin, ShapeSource, Tensor, TensorId, Unary};
 use crate::shape::Shapes;
+use crate::units::{DType, element_count};
 
 pub(super) fn lower(graph: &Graph, shapes: &Shapes, signature: &Signature<'_>) -> Network {
     let provenances = Provenances::new(graph, shapes);
@@ -24,11 +25,10 @@ pub(super) fn lower(graph: &Graph, shapes: &Shapes, signature: &Signature<'_>) -
     };
     lowering.network.inputs = graph.inputs.iter().map(|&input| lowering.define(input, Origin::Input)).collect();
     for index in (0..graph.nodes.len()).filter(|&index| needed[index]) {
-        lowering.node(NodeId(index as u32));
+        lowering.node(NodeId::new(index));
     }
     let is_data = |output: &&ValueId| lowering.provenances.of(**output) == Provenance::Data;
-    let outputs =
-        graph.outputs.iter().filter(is_data).filter_map(|output| lowering.tensor_of[output.0 as usize]).collect();
+    let outputs = graph.outputs.iter().filter(is_data).filter_map(|output| lowering.tensor_of[output]).collect();
     Network { outputs, ..lowering.network }
 }
 
@@ -55,9 +55,11 @@ impl Lowering<'_> {
     fn node(&mut self, id: NodeId) {
         let node = self.graph.node(id);
         if let (true, Some(input), Some(output)) = (is_transparent(node), node.input(0), node.output(0)) {
-            self.tensor_of[output.0 as usize] = Some(self.operand(input, Use::Other, id));
+            self.tensor_of[output] = Some(self.operand(input, Use::Other, id));
             // The scale of a dynamic quantization is not part of the trained network.
-            node.outputs[1..].iter().flatten().for_each(|&scale| _ = self.define(scale, Origin::Scalar(None)));
+            for &scale in node.outputs[1..].iter().flatten() {
+                _ = self.define(scale, Origin::Scalar(None));
+            }
             return;
         }
         let op = operators::read(node, self.shapes);
@@ -96,7 +98,9 @@ impl Lowering<'_> {
             layer.op = Op::Reshape;
         }
         self.network.layers.push(layer);
-        rest.into_iter().for_each(|operand| self.append(extra.clone(), Some(operand)));
+        for operand in rest {
+            self.append(extra.clone(), Some(operand));
+        }
         if let Some(activation) = node.text("activation").filter(|_| bare_name(node).starts_with("Fused")) {
             let unknown = || Op::Unknown(format!("its fused activation {activation} is not known"));
             self.append(operators::unary(activation).map_or_else(unknown, Op::Unary), None);
@@ -113,7 +117,7 @@ impl Lowering<'_> {
     }
 
     fn operand(&mut self, value: ValueId, usage: Use, user: NodeId) -> TensorId {
-        if let Some(tensor) = self.tensor_of[value.0 as usize] {
+        if let Some(tensor) = self.tensor_of[value] {
             return tensor;
         }
         if let Some(stored) = self.provenances.stored(value) {
@@ -212,7 +216,7 @@ impl Lowering<'_> {
         let name = self.graph.value(value).name.clone();
         let dtype = self.shapes.dtype(value).unwrap_or(DType::Float32);
         let tensor = self.network.add_tensor(Tensor { name, origin, shape: ShapeSource::Like(value), dtype });
-        self.tensor_of[value.0 as usize] = Some(tensor);
+        self.tensor_of[value] = Some(tensor);
         tensor
     }
 }

@@ -4,19 +4,14 @@ mod editor;
 mod fuse;
 mod keras;
 mod lower;
-mod network;
-mod op;
 mod operators;
-mod patterns;
 mod provenance;
 mod pytorch;
 mod signature;
 
-pub(crate) use network::{Block, BlockId, Layer, LayerId, Network, Origin, ShapeSource, Tensor, TensorId};
-pub(crate) use op::{Axes, Binary, Interpolation, Op, Padding, Pooling, Reduction, Unary, Window};
-
 use crate::error::Result;
 use crate::graph::Graph;
+use crate::network::Network;
 use crate::run::{Framework, Run};
 use crate::shape::Shapes;
 use signature::Signature;

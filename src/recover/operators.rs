@@ -2,9 +2,10 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Axes, Binary, Interpolation, Op, Padding, Pooling, Reduction, Unary, Window};
-use crate::graph::{Dims, Elements, Node, ValueId};
+use crate::graph::{Elements, Node, ValueId};
+use crate::network::{Binary, Interpolation, Op, Padding, Pooling, Reduction, Unary, Window};
 use crate::shape::Shapes;
+use crate::units::{Axes, Dims};
 
 /// The positions of a node's tensor inputs. The others are sizes, axes and scales: numbers in the program.
 pub(super) fn operand_positions(node: &Node) -> SmallVec<[usize; 5]> {

@@ -1,8 +1,9 @@
 //! Sorts a graph's values by what they depend on, which decides whether they hold GPU memory.
 
 use super::operators::{bare_name, is_transparent, operand_positions};
-use crate::graph::{Graph, Node, Source, ValueId, element_count};
+use crate::graph::{Graph, Node, Source, ValueId};
 use crate::shape::Shapes;
+use crate::units::element_count;
 
 /// What a value is computed from. A node's result is the greatest of its operands'.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,7 +22,7 @@ pub(super) struct Provenances {
 
 impl Provenances {
     pub fn new(graph: &Graph, shapes: &Shapes) -> Self {
-        let ids = (0..graph.values.len() as u32).map(ValueId);
+        let ids = (0..graph.values.len()).map(ValueId::new);
         let is_stored = |id: &ValueId| matches!(graph.value(*id).source, Source::Initializer(_) | Source::Constant(_));
         let mut all = Self {
             of: ids.clone().map(|id| of_source(graph, id)).collect(),
@@ -29,11 +30,13 @@ impl Provenances {
         };
         for node in &graph.nodes {
             let provenance = all.of_node(node);
-            node.outputs.iter().flatten().for_each(|output| all.of[output.0 as usize] = provenance);
+            for output in node.outputs.iter().flatten() {
+                all.of[output] = provenance;
+            }
             if let (Some(input), Some(output)) = (node.input(0), node.output(0)) {
                 let same_count = shapes.shape(input).map(element_count) == shapes.shape(output).map(element_count);
                 if rearranges(node) && same_count {
-                    all.stored[output.0 as usize] = all.stored(input);
+                    all.stored[output] = all.stored(input);
                 }
             }
         }
@@ -41,26 +44,29 @@ impl Provenances {
     }
 
     pub fn of(&self, value: ValueId) -> Provenance {
-        self.of[value.0 as usize]
+        self.of[value]
     }
 
     pub fn stored(&self, value: ValueId) -> Option<ValueId> {
-        self.stored[value.0 as usize]
+        self.stored[value]
     }
 
     /// Which nodes the framework runs on the card to get the outputs.
     pub fn needed_nodes(&self, graph: &Graph) -> Vec<bool> {
         let mut wanted = vec![false; graph.values.len()];
-        graph.outputs.iter().for_each(|output| wanted[output.0 as usize] = true);
+        for output in &graph.outputs {
+            wanted[output] = true;
+        }
         let mut needed = vec![false; graph.nodes.len()];
         for (index, node) in graph.nodes.iter().enumerate().rev() {
             let is_computed = |value: ValueId| self.of(value) > Provenance::Program && self.stored(value).is_none();
-            needed[index] =
-                node.outputs.iter().flatten().any(|&output| wanted[output.0 as usize] && is_computed(output));
+            needed[index] = node.outputs.iter().flatten().any(|&output| wanted[output] && is_computed(output));
             if needed[index] {
                 // The statistics of a BatchNorm without running ones are spelt out, but its kernel finds them itself.
                 let count = if node.op == "BatchNormalization" { 3 } else { usize::MAX };
-                operands(node).take(count).for_each(|operand| wanted[operand.0 as usize] = true);
+                for operand in operands(node).take(count) {
+                    wanted[operand] = true;
+                }
             }
         }
         needed

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 
 use super::escape::terminal;
 use super::text::{self, DIM, Page, paint, verdict_style};
-use crate::graph::Bytes;
 use crate::plan::{Breakdown, FailedAllocation, Finding, Report, Timeline, Verdict};
 use crate::run::Share;
+use crate::units::Bytes;
 
 pub(crate) fn text(report: &Report, timeline: &Timeline) -> String {
     let plain = |text: String| terminal(&text).into_owned();

@@ -3,8 +3,8 @@
 use super::escape::terminal;
 use super::table;
 use super::text::{DIM, Page, paint, verdict_style};
-use crate::graph::Bytes;
 use crate::plan::{Remedy, Verdict};
+use crate::units::Bytes;
 
 /// Flags longer than this go on a line of their own.
 const LONGEST_INLINE_FLAGS: usize = 36;

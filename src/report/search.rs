@@ -3,8 +3,8 @@
 use super::escape::terminal;
 use super::text::{self, BOLD, Page, paint, verdict_style};
 use super::{check, table};
-use crate::graph::spell;
 use crate::plan::{LargestBatch, LargestSize, Report, Verdict};
+use crate::units::spell;
 
 pub(crate) fn batch(found: &LargestBatch, target: Option<u64>) -> String {
     if found.batch == 0 {

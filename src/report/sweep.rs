@@ -3,8 +3,8 @@
 use super::escape::{self, terminal};
 use super::table;
 use super::text::{self, BOLD, DIM, Page, paint, verdict_style};
-use crate::graph::{Bytes, spell};
 use crate::plan::{Sweep, SweepRun, Verdict};
+use crate::units::{Bytes, spell};
 
 /// How many different reasons are given under a grid.
 const MOST_REASONS: usize = 3;
@@ -25,10 +25,9 @@ pub(crate) fn text(sweep: &Sweep) -> String {
         paint(style, format!("{}{mark}", amount(sweep, run)))
     };
     let mut rows = grid(sweep, cell);
-    rows[0]
-        .iter_mut()
-        .enumerate()
-        .for_each(|(index, size)| *size = paint(BOLD, &size) + if index > 0 { " " } else { "" });
+    for (index, size) in rows[0].iter_mut().enumerate() {
+        *size = paint(BOLD, &size) + if index > 0 { " " } else { "" };
+    }
     page.verbatim("", table::lines(&rows, ">"));
     if sweep.scenario.capacity.is_some() {
         let marks = [(Verdict::Fits, ""), (Verdict::Tight, "~ "), (Verdict::Oom, "! "), (Verdict::Unknown, "? ")];

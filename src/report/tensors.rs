@@ -3,8 +3,8 @@
 use super::escape::{self, terminal};
 use super::text::{self, BOLD, Page, paint};
 use super::{check, table};
-use crate::graph::{Bytes, spell};
 use crate::plan::Inventory;
+use crate::units::{Bytes, spell};
 
 /// `top` is how many rows are shown.
 pub(crate) fn text(inventory: &Inventory, top: usize) -> String {
@@ -14,8 +14,12 @@ pub(crate) fn text(inventory: &Inventory, top: usize) -> String {
     page.section("Fails", inventory.failure.as_ref().map(|failure| terminal(&check::failure(failure)).into_owned()));
     page.gap();
     let mut rows = rows(inventory, top);
-    rows.iter_mut().flatten().for_each(|cell| *cell = terminal(cell).into_owned());
-    rows[0].iter_mut().for_each(|title| *title = paint(BOLD, &title));
+    for cell in rows.iter_mut().flatten() {
+        *cell = terminal(cell).into_owned();
+    }
+    for title in &mut rows[0] {
+        *title = paint(BOLD, &title);
+    }
     let mut lines = table::lines(&rows, alignment(inventory));
     lines.extend(remainder(inventory, top));
     let mut grounds = Page::default();

@@ -5,9 +5,9 @@ use std::fmt::Display;
 use anstyle::{AnsiColor, Style};
 
 use super::escape;
-use crate::graph::{Bytes, spell};
 use crate::plan::{Moment, Scenario, Verdict};
 use crate::run::{Framework, Mode, Share};
+use crate::units::{Bytes, spell};
 
 /// Fixed, so that the same run gives the same text everywhere.
 pub(crate) const WIDTH: usize = 110;

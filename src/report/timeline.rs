@@ -3,8 +3,8 @@
 use anstyle::{AnsiColor, Style};
 
 use super::text::{DIM, paint};
-use crate::graph::Bytes;
 use crate::plan::{Point, Timeline};
+use crate::units::Bytes;
 
 const COLUMNS: usize = 68;
 const ROWS: u64 = 4;

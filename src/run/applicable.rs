@@ -58,7 +58,9 @@ impl Run {
                 ..self.clone()
             };
             for shape in run.input.iter_mut().map(|input| &mut input.shape) {
-                shape.iter_mut().zip(self.val_batch).for_each(|(axis, batch)| *axis = batch);
+                for (axis, batch) in shape.iter_mut().zip(self.val_batch) {
+                    *axis = batch;
+                }
             }
             run
         })

@@ -11,7 +11,7 @@ pub use choices::{
 };
 pub use values::{InputShape, Share, Size};
 
-use crate::graph::Bytes;
+use crate::units::Bytes;
 
 const DATA: &str = "Data";
 const CARD: &str = "Card";

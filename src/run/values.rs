@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::graph::spell;
+use crate::units::spell;
 
 /// The spatial axes of an input. One number sets every axis.
 #[derive(Clone, Debug, PartialEq, Eq)]

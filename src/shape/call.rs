@@ -4,7 +4,8 @@ use smallvec::{SmallVec, smallvec};
 
 use super::table::{Known, Table};
 use crate::error::Error;
-use crate::graph::{DType, Dims, Elements, Graph, Node, ValueId, spell};
+use crate::graph::{Elements, Graph, Node, ValueId};
+use crate::units::{DType, Dims, spell};
 
 /// A rule gives each output of a node. It runs only when every input's shape is known.
 pub(super) type Rule = fn(&Call) -> Answer;
@@ -215,7 +216,7 @@ pub(super) fn dim(size: i128) -> Result<u64, Stop> {
 }
 
 pub(super) fn product(factors: &[u64]) -> Result<u64, Stop> {
-    crate::graph::element_count(factors).ok_or_else(Stop::overflow)
+    crate::units::element_count(factors).ok_or_else(Stop::overflow)
 }
 
 /// Refuses a list that should have one entry for each of `count` axes.

@@ -1,6 +1,7 @@
 //! Moves the elements of small tensors about, so that shapes computed in the graph can be followed.
 
-use crate::graph::{DType, Dims, Elements, element_count};
+use crate::graph::Elements;
+use crate::units::{DType, Dims, element_count};
 
 /// Larger results are data, not shapes, and are not computed.
 const MOST_COMPUTED: u64 = 64;

@@ -5,8 +5,9 @@ use smallvec::smallvec;
 use super::call::Axes;
 use super::layout;
 use crate::error::{Error, Result};
-use crate::graph::{DType, Dim, Dims, Graph, Source, ValueId, spell};
+use crate::graph::{Dim, Graph, Source, ValueId};
 use crate::run::{InputLayout, Run, Size};
+use crate::units::{DType, Dims, spell};
 
 /// An input as the file declares it.
 #[derive(Clone, Debug)]
@@ -57,7 +58,7 @@ impl Inputs {
         let expectations = layout::expectations(graph);
         let describe = |&value: &ValueId| {
             let Source::Input { dtype, shape } = &graph.value(value).source else { return None };
-            let expected = expectations[value.0 as usize];
+            let expected = expectations[value];
             let mut dims = shape.clone().or_else(|| Some(vec![Dim::Dynamic(String::new()); expected?.rank]));
             let channel_axis = dims.as_mut().filter(|dims| dims.len() >= 3).map(|dims| {
                 let axis = layout::channel_axis(graph, dims, expected);
@@ -225,7 +226,9 @@ fn bind_main(graph: &Graph, main: &Input, run: &Run, assumptions: &mut Vec<Strin
     let spatial = main.spatial_axes(shape.len(), run.input_layout);
     match &run.size {
         Some(Size(size)) if size.len() == spatial.len() || (size.len() == 1 && !spatial.is_empty()) => {
-            spatial.iter().zip(size.iter().cycle()).for_each(|(&axis, &length)| shape[axis] = Some(length));
+            for (&axis, &length) in spatial.iter().zip(size.iter().cycle()) {
+                shape[axis] = Some(length);
+            }
         }
         Some(size) => {
             let (declared, count) = (spell_declared(main.dims()), spatial.len());

@@ -15,7 +15,7 @@ pub(super) struct Expected {
 pub(super) fn expectations(graph: &Graph) -> Vec<Option<Expected>> {
     let mut expected: Vec<Option<Expected>> = vec![None; graph.values.len()];
     for node in graph.nodes.iter().rev() {
-        let downstream = node.output(0).and_then(|output| expected[output.0 as usize]);
+        let downstream = node.output(0).and_then(|output| expected[output]);
         let (found, operands) = match node.op.as_str() {
             "Conv" | "com.microsoft.FusedConv" | "ConvTranspose" | "MaxPool" | "AveragePool" => {
                 (by_window(graph, node), 1)
@@ -38,7 +38,7 @@ pub(super) fn expectations(graph: &Graph) -> Vec<Option<Expected>> {
             _ => continue,
         };
         for input in node.inputs.iter().take(operands).flatten().filter(|_| found.is_some()) {
-            expected[input.0 as usize] = found;
+            expected[input] = found;
         }
     }
     expected
@@ -52,7 +52,7 @@ fn by_window(graph: &Graph, node: &Node) -> Option<Expected> {
         Some(&[_, channels, ..]) => channels.checked_mul(node.int("group").unwrap_or(1).unsigned_abs()),
         _ => None,
     };
-    (3..=crate::graph::MOST_AXES).contains(&rank).then_some(Expected { rank, channel_axis: 1, channels })
+    (3..=crate::units::MOST_AXES).contains(&rank).then_some(Expected { rank, channel_axis: 1, channels })
 }
 
 fn stored_shape(graph: &Graph, value: ValueId) -> Option<&[u64]> {

@@ -18,8 +18,9 @@ use table::Table;
 pub(crate) use trial::Trial;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::graph::{Branch, DType, Dims, Elements, Graph, Node, NodeId, Source, ValueId, spell};
+use crate::graph::{Branch, Elements, Graph, Node, NodeId, Source, ValueId};
 use crate::run::{InputLayout, Run};
+use crate::units::{DType, Dims, spell};
 
 /// What is worked out once for a graph: each node's rule, and how baked constants follow the input.
 #[derive(Debug)]
@@ -110,7 +111,7 @@ impl Shaper {
         let (mut table, mut unknown) = (self.start(graph, inputs)?, Vec::new());
         let mut branches = graph.branches.iter().peekable();
         for (index, (node, rule)) in graph.nodes.iter().zip(&self.rules).enumerate() {
-            let id = NodeId(index as u32);
+            let id = NodeId::new(index);
             while let Some(branch) = branches.next_if(|branch| branch.first_node == id) {
                 check_branch(&table, branch)?;
             }

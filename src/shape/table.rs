@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::call::{Answer, Call, Output, Stop};
-use crate::graph::{Bytes, DType, Dims, Elements, Graph, MOST_AXES, Node, Source, ValueId, spell};
+use crate::graph::{Elements, Graph, Node, Source, ValueId};
+use crate::units::{Bytes, DType, Dims, MOST_AXES, spell};
 
 #[derive(Clone, Debug)]
 pub(super) struct Known {
@@ -36,13 +37,13 @@ impl Table {
         for (index, value) in graph.values.iter().enumerate().skip(first) {
             if let Source::Initializer(stored) | Source::Constant(stored) = &value.source {
                 let output = Output::new(stored.shape.clone(), stored.dtype).holding(stored.elements.clone());
-                self.set(ValueId(index as u32), output);
+                self.set(ValueId::new(index), output);
             }
         }
     }
 
     pub fn get(&self, value: ValueId) -> Option<&Known> {
-        self.values.get(value.0 as usize)?.as_ref()
+        self.values.get(value.index())?.as_ref()
     }
 
     pub fn shape(&self, value: ValueId) -> Option<&[u64]> {
@@ -63,11 +64,11 @@ impl Table {
             self.computed.push(elements);
             (self.stored.len() + self.computed.len() - 1) as u32
         });
-        self.values[value.0 as usize] = Some(Known { shape: output.shape, dtype: output.dtype, elements });
+        self.values[value] = Some(Known { shape: output.shape, dtype: output.dtype, elements });
     }
 
     pub fn restore(&mut self, value: ValueId, known: Known) {
-        self.values[value.0 as usize] = Some(known);
+        self.values[value] = Some(known);
     }
 
     /// Applies a node's rule. A node with an unknown input is passed over: its cause is upstream.

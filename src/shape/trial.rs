@@ -3,7 +3,8 @@
 use super::call::Output;
 use super::rules;
 use super::table::{Table, check};
-use crate::graph::{DType, Dims, Graph, Source, ValueId};
+use crate::graph::{Graph, Source, ValueId};
+use crate::units::{DType, Dims};
 
 /// Stand-ins for dynamic axes. The batch is not 1, which a `squeeze` would treat as a special case.
 const BATCH: u64 = 2;
@@ -22,7 +23,9 @@ impl Trial {
     pub fn condition(&mut self, graph: &Graph, value: ValueId) -> Option<bool> {
         self.table.catch_up(graph);
         if !std::mem::replace(&mut self.has_inputs, true) {
-            graph.inputs.iter().for_each(|&input| self.stand_in(graph, input));
+            for &input in &graph.inputs {
+                self.stand_in(graph, input);
+            }
         }
         for node in &graph.nodes[self.nodes_done..] {
             // A node that fails leaves its outputs unknown here, and is reported in the real run.

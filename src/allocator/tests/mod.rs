@@ -4,8 +4,8 @@ mod properties;
 mod recorded;
 
 use super::{Allocator, Replay, replay};
-use crate::graph::{DType, MIB};
-use crate::step::{BufferId, Kind, Recorder};
+use crate::trace::{BufferId, Kind, TraceWriter};
+use crate::units::{DType, MIB};
 
 const BFC: Allocator = Allocator::Bfc { growth: false };
 const GROWING: Allocator = Allocator::Bfc { growth: true };
@@ -21,15 +21,15 @@ enum Step {
 use Step::{Free, Tensor, Workspace};
 
 fn outcome(steps: &[Step], allocator: Allocator, capacity: Option<u64>) -> Replay {
-    let mut recorder = Recorder::default();
+    let mut writer = TraceWriter::default();
     for &step in steps {
         match step {
-            Tensor(bytes) => _ = recorder.allocate(&[bytes], DType::Bool, Kind::Activation, "output"),
-            Workspace(bytes) => _ = recorder.allocate(&[bytes], DType::Bool, Kind::Workspace, "workspace"),
-            Free(index) => recorder.free(BufferId(index)),
+            Tensor(bytes) => _ = writer.allocate(&[bytes], DType::Bool, Kind::Activation, "output"),
+            Workspace(bytes) => _ = writer.allocate(&[bytes], DType::Bool, Kind::Workspace, "workspace"),
+            Free(index) => writer.free(BufferId::new(index as usize)),
         }
     }
-    replay(&recorder.finish().unwrap(), allocator, capacity)
+    replay(&writer.finish().unwrap(), allocator, capacity)
 }
 
 #[test]
@@ -53,7 +53,7 @@ fn one_live_block_pins_a_segment_but_not_its_pages() {
     let steps = [Tensor(100 * MIB), Free(0), Tensor(2 * MIB), Tensor(100 * MIB)];
     assert_eq!(outcome(&steps, Allocator::Caching, None).reserved, 200 * MIB);
     let failure = outcome(&steps, Allocator::Caching, Some(199 * MIB)).failure.unwrap();
-    assert_eq!((failure.event, failure.buffer, failure.requested), (3, BufferId(2), 100 * MIB));
+    assert_eq!((failure.event, failure.buffer, failure.requested), (3, BufferId::new(2), 100 * MIB));
     assert_eq!((failure.allocated, failure.reserved, failure.largest_free), (2 * MIB, 100 * MIB, 98 * MIB));
     assert_eq!(outcome(&steps, Allocator::Expandable, Some(199 * MIB)).reserved, 120 * MIB);
 }
@@ -71,7 +71,7 @@ fn a_refused_workspace_flushes_the_cache_and_the_run_goes_on() {
     let steps = [Tensor(40 * MIB), Free(0), Workspace(500 * MIB), Tensor(30 * MIB), Free(1), Tensor(30 * MIB)];
     for allocator in ALL {
         let replay = outcome(&steps, allocator, Some(100 * MIB));
-        assert_eq!((replay.failure.is_none(), replay.refused), (true, vec![BufferId(1)]), "{allocator:?}");
+        assert_eq!((replay.failure.is_none(), replay.refused), (true, vec![BufferId::new(1)]), "{allocator:?}");
         assert_eq!(replay.tensors, 60 * MIB);
     }
     assert_eq!(outcome(&steps, Allocator::Caching, Some(100 * MIB)).reserved, 60 * MIB);

@@ -7,7 +7,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::{ALL, Free, Step, Tensor, Workspace, outcome};
 use crate::allocator::{Bfc, Caching, Expandable, Heap};
-use crate::graph::MIB;
+use crate::units::MIB;
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
     let bytes = prop_oneof![1..4096u64, 1..2 * MIB, 1..24 * MIB, 1..300 * MIB];
@@ -36,7 +36,11 @@ fn placements(steps: &[Step], mut heap: impl Heap) -> Vec<Option<(u8, Range<u64>
                 places.push(block.map(|block| (block.pool, block.address..block.address + block.size)));
                 ids.push(id);
             }
-            Free(index) => ids[index as usize].into_iter().for_each(|id| heap.free(id)),
+            Free(index) => {
+                if let Some(id) = ids[index as usize] {
+                    heap.free(id);
+                }
+            }
         }
     }
     places

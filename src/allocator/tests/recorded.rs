@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::allocator::{Bfc, Caching, Expandable, Heap, UNLIMITED};
-use crate::graph::{GIB, MIB};
+use crate::units::{GIB, MIB};
 
 fn read(name: &str) -> String {
     std::fs::read_to_string(format!("{}/tests/data/allocator/{name}.csv", env!("CARGO_MANIFEST_DIR"))).unwrap()

@@ -4,8 +4,8 @@ use super::Weight::{Contributes, Likely, Plain, Possible, Sure};
 use super::{Case, Evidence, percent};
 use crate::cards::{self, Card};
 use crate::explain::log::{Failure, Notice, Sign, Source};
-use crate::graph::{Bytes, GIB, MIB};
 use crate::run::Framework;
+use crate::units::{Bytes, GIB, MIB};
 
 /// What a process may hold outside PyTorch's allocator. Before CUDA 11.7 a context took 0.7 to 1.7 GiB.
 const CONTEXT: u64 = GIB;

@@ -3,7 +3,7 @@
 use super::Weight::{Contributes, Likely, Plain, Possible, Sure};
 use super::{Case, Evidence};
 use crate::explain::log::{Failure, Sign, Site};
-use crate::graph::{Bytes, MIB, spell};
+use crate::units::{Bytes, MIB, spell};
 
 /// Few batches have this many images, and few data sets have less.
 const MANY_SAMPLES: u64 = 2000;

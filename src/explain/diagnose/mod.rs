@@ -14,7 +14,7 @@ pub(super) use notes::{notes, notices};
 
 use super::heap::Heap;
 use super::log::{Failure, Sign, Source};
-use crate::graph::Bytes;
+use crate::units::Bytes;
 
 /// Why memory ran out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

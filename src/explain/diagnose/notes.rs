@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::explain::log::{Failure, Log, Notice, Source, Tally};
-use crate::graph::{Bytes, MIB};
+use crate::units::{Bytes, MIB};
 
 pub(crate) fn notes(log: &Log, failure: &Failure) -> Vec<String> {
     let spills = failure.source == Source::Pytorch && failure.limit.is_some() && failure.in_use > failure.limit;

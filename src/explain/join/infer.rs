@@ -7,11 +7,11 @@ use rayon::prelude::*;
 use super::locate;
 use crate::error::{Error, Result};
 use crate::explain::log::Failure;
-use crate::graph::spell;
+use crate::network::{Origin, Tensor};
 use crate::plan::{Planner, Verdict};
-use crate::recover::{Origin, Tensor};
 use crate::run::{Run, Size};
 use crate::shape::Shapes;
+use crate::units::spell;
 
 /// Sizes at which to see how the tensors follow the input. Most networks take one of them and its double.
 const PROBES: [u64; 6] = [256, 224, 384, 96, 572, 1024];

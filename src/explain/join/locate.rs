@@ -2,10 +2,10 @@
 
 use crate::explain::heap::Holder;
 use crate::explain::log::Failure;
-use crate::graph::{MIB, spell};
+use crate::network::Network;
 use crate::plan::Outcome;
-use crate::recover::Network;
-use crate::step::{Activity, Buffer, Kind, Phase};
+use crate::trace::{Activity, Buffer, Kind, Phase};
+use crate::units::{MIB, spell};
 
 /// An allocation of the predicted step, and the bytes that are live before it.
 #[derive(Clone, Copy, Debug)]

@@ -10,10 +10,10 @@ use super::diagnose::room;
 use super::log::{Failure, Source};
 use crate::cards;
 use crate::error::Result;
-use crate::graph::Bytes;
 use crate::model::Model;
 use crate::plan::{Moment, Planner, Report};
 use crate::run::{Framework, Precision, Run};
+use crate::units::Bytes;
 
 /// A smaller difference between the logged use and the predicted is the model's own error.
 const NOTABLE_SHARE: u64 = 10;

@@ -6,7 +6,7 @@ use super::clean::WRAP;
 use super::cursor::{Cursor, MOST_BYTES};
 use super::dump::Dump;
 use super::scene::Scene;
-use crate::graph::MIB;
+use crate::units::MIB;
 
 /// A log that fails over and over is read in constant memory.
 const MOST_FAILURES: usize = 16;

@@ -4,7 +4,7 @@ mod damage;
 mod formats;
 
 use super::{Cause, Explanation, explain};
-use crate::graph::{Bytes, MIB};
+use crate::units::{Bytes, MIB};
 
 const TENSORFLOW: &str = include_str!("../../../tests/data/explain/tensorflow.log");
 const PYTORCH: &str = include_str!("../../../tests/data/explain/pytorch.log");

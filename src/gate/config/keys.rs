@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
-use crate::graph::{Bytes, MIB};
 use crate::run::{Run, RunFlags, Share, Size};
+use crate::units::{Bytes, MIB};
 
 /// What a check must keep to, besides fitting its card.
 #[derive(Args, Clone, Debug, Default)]

@@ -12,8 +12,8 @@ pub(crate) use schema::schema;
 use yaml::Section;
 
 use crate::error::{Error, Result};
-use crate::graph::MIB;
 use crate::run::Run;
+use crate::units::MIB;
 
 pub(crate) const MOST_BYTES: u64 = MIB;
 /// Models times scenarios times cards.

@@ -9,7 +9,7 @@ use super::compare::{Change, Comparison};
 use super::judge::Judgement;
 use super::profile::Footprint;
 use super::{Results, Standing};
-use crate::graph::{Bytes, spell};
+use crate::units::{Bytes, spell};
 
 /// How many layers, and how many findings, are shown for a check. JSON has them all.
 const MOST_LAYERS: usize = 6;

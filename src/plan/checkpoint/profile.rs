@@ -6,11 +6,11 @@
 use std::collections::BinaryHeap;
 
 use super::units::{Crossing, Unit};
-use crate::graph::element_count;
 use crate::model::Step;
+use crate::network::{Layer, Op, TensorId};
 use crate::plan::holdings::spans;
-use crate::recover::{Layer, Op, TensorId};
-use crate::step::{Buffer, Kind, Phase};
+use crate::trace::{Buffer, Kind, Phase};
+use crate::units::element_count;
 
 /// An element-wise kernel is bound by memory traffic: a GPU does about this many multiply-adds in the
 /// time that it reads and writes one float (RTX 3090: 17.8e12 a second, against 936e9 bytes).
@@ -45,7 +45,7 @@ impl<'a> Profile<'a> {
             first_pass &= activity.step <= 1 && !(activity.phase == Phase::Data && seen_backward);
             seen_backward |= activity.phase == Phase::Backward;
             let place = match activity.phase {
-                Phase::Forward | Phase::Backward => Some(activity.layer.map_or(layers.len(), |layer| layer.0 as usize)),
+                Phase::Forward | Phase::Backward => Some(activity.layer.map_or(layers.len(), |layer| layer.index())),
                 Phase::Loss => Some(layers.len()),
                 _ => None,
             };
@@ -60,16 +60,24 @@ impl<'a> Profile<'a> {
                 live += buffer.bytes;
                 let Some(place) = place else { continue };
                 highs[place] = highs[place].max(live);
-                if first_pass && activity.phase == Phase::Forward && buffer.kind == Kind::Activation {
-                    saved.get_mut(place).into_iter().for_each(|saved| saved.extend(buffer.saved_by.map(|_| buffer)));
+                if first_pass
+                    && activity.phase == Phase::Forward
+                    && buffer.kind == Kind::Activation
+                    && let Some(saved) = saved.get_mut(place)
+                {
+                    saved.extend(buffer.saved_by.map(|_| buffer));
                 }
             }
         }
         let mut last_reader = vec![0; step.network.tensors.len()];
         for (index, layer) in layers.iter().enumerate() {
-            layer.inputs.iter().for_each(|input| last_reader[input.0 as usize] = index);
+            for input in &layer.inputs {
+                last_reader[input] = index;
+            }
         }
-        step.network.outputs.iter().for_each(|output| last_reader[output.0 as usize] = layers.len());
+        for output in &step.network.outputs {
+            last_reader[output] = layers.len();
+        }
         Self { step, highs, saved, last_reader, work: layers.iter().map(|layer| work(step, layer)).collect() }
     }
 
@@ -82,8 +90,8 @@ impl<'a> Profile<'a> {
             let (before, ended) = (crossing[index], ending[index]);
             let mut after =
                 Crossing { tensors: before.tensors - ended.tensors, elements: before.elements - ended.elements };
-            for &output in layer.outputs.iter().filter(|output| self.last_reader[output.0 as usize] > index) {
-                for sum in [&mut after, &mut ending[self.last_reader[output.0 as usize]]] {
+            for &output in layer.outputs.iter().filter(|output| self.last_reader[*output] > index) {
+                for sum in [&mut after, &mut ending[self.last_reader[output]]] {
                     sum.tensors += 1;
                     sum.elements += u128::from(elements(self.step, output));
                 }
@@ -112,10 +120,9 @@ impl<'a> Profile<'a> {
     fn saving(&self, unit: &Unit) -> u64 {
         let end = unit.layers.end;
         let saved = self.saved[unit.layers.clone()].iter().flatten();
-        let mut dropped: Vec<_> =
-            saved.filter(|buffer| buffer.saved_by.is_some_and(|by| (by.0 as usize) < end)).collect();
+        let mut dropped: Vec<_> = saved.filter(|buffer| buffer.saved_by.is_some_and(|by| (by.index()) < end)).collect();
         let outputs = self.step.network.layers[unit.layers.clone()].iter().flat_map(|layer| &layer.outputs);
-        for &output in outputs.filter(|output| self.last_reader[output.0 as usize] >= end) {
+        for &output in outputs.filter(|output| self.last_reader[*output] >= end) {
             let elements = elements(self.step, output);
             // An output is among the last few things that were saved, if it was saved at all.
             let same = dropped

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::recover::{Layer, Network, Op};
+use crate::network::{Layer, Network, Op};
 
 /// Blocks nested deeper than this are too small to be worth a checkpoint each.
 const DEEPEST: usize = 6;
@@ -61,11 +61,11 @@ impl<'a> Tree<'a> {
         let root = pieces.len();
         pieces.push(piece("", 0..network.layers.len()));
         for (index, block) in network.blocks.iter().enumerate() {
-            pieces[block.parent.map_or(root, |parent| parent.0 as usize)].children.push(index);
+            pieces[block.parent.map_or(root, |parent| parent.index())].children.push(index);
         }
         let mut start = 0;
         for loose in network.layers.chunk_by(|a, b| a.name == b.name && a.block == b.block) {
-            let (parent, index) = (loose[0].block.map_or(root, |block| block.0 as usize), pieces.len());
+            let (parent, index) = (loose[0].block.map_or(root, |block| block.index()), pieces.len());
             if pieces[parent].layers.len() > loose.len() {
                 pieces[parent].children.push(index);
                 pieces.push(piece(&loose[0].name, start..start + loose.len()));

@@ -1,13 +1,13 @@
 //! The changes that can make a run fit: what each does to the run, and the code that applies it.
 
+use crate::cards::Architecture;
 use crate::error::Result;
-use crate::graph::spell;
 use crate::model::Step;
 use crate::plan::batch::Batches;
 use crate::plan::outcome::Planner;
 use crate::plan::search::{Family, accepted};
 use crate::run::{Framework, Mode, Optimizer, Precision, Run};
-use crate::step::Architecture;
+use crate::units::spell;
 
 /// The first cards with bfloat16 kernels.
 const AMPERE: Architecture = Architecture(80);

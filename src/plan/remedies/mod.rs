@@ -10,8 +10,8 @@ use serde::Serialize;
 
 use super::outcome::{Outcome, Peak, Planner, Verdict};
 use crate::error::Result;
-use crate::graph::{Bytes, spell};
 use crate::run::Run;
+use crate::units::{Bytes, spell};
 
 /// A remedy that is not enough is mentioned only if it saves this share of the live tensors.
 const LEAST_SAVING: f64 = 0.02;

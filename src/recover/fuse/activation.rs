@@ -1,8 +1,8 @@
 //! Activations of the form `x * gate(x)`: SiLU, GELU, Mish and Hardswish.
 
 use super::Composite;
+use crate::network::{Binary, Op, Origin, TensorId, Unary};
 use crate::recover::editor::Editor;
-use crate::recover::{Binary, Op, Origin, TensorId, Unary};
 
 /// GELU's tanh form, the longest, has `tanh(c * (x + k * x * x * x))` as its gate.
 const DEEPEST_GATE: usize = 8;

@@ -3,8 +3,8 @@
 use smallvec::smallvec;
 
 use super::Composite;
+use crate::network::{Binary, Op, ShapeSource, TensorId, Unary};
 use crate::recover::editor::Editor;
-use crate::recover::{Binary, Op, ShapeSource, TensorId, Unary};
 
 /// A product with a stored matrix, and the addition of a stored vector if one follows.
 pub(super) fn linear(editor: &Editor<'_>, product: usize) -> Option<Composite> {
@@ -29,7 +29,7 @@ pub(super) fn orient_weight(editor: &mut Editor<'_>, linear: usize) -> Option<()
         editor.input(linear, 1).filter(|&weight| *editor.op(linear) == Op::Linear && editor.is_stored(weight))?;
     let &[rows, columns] = editor.shape(weight)? else { return None };
     if editor.shape(editor.output(linear)?)?.last() != Some(&rows) {
-        editor.network.tensors[weight.0 as usize].shape = ShapeSource::Fixed(smallvec![columns, rows]);
+        editor.network.tensors[weight].shape = ShapeSource::Fixed(smallvec![columns, rows]);
     }
     Some(())
 }

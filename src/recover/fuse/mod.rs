@@ -8,8 +8,8 @@ mod norm;
 
 use super::editor::Editor;
 use super::signature::Call;
-use super::{Network, Op, TensorId};
 use crate::graph::Graph;
+use crate::network::{Network, Op, TensorId};
 use crate::shape::Shapes;
 
 /// Layers that together are one operation.

@@ -1,8 +1,8 @@
 //! GroupNorm and LayerNorm, which older operator sets lack.
 
 use super::Composite;
+use crate::network::{Binary, Op, Reduction, Unary};
 use crate::recover::editor::Editor;
-use crate::recover::{Binary, Op, Reduction, Unary};
 
 /// `Reshape [N, groups, -1]`, `InstanceNormalization`, `Reshape` back, then a scale and a bias.
 pub(super) fn group_norm(editor: &Editor<'_>, norm: usize) -> Option<Composite> {

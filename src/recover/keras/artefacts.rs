@@ -3,8 +3,8 @@
 use super::counted;
 use super::names::is_made_up;
 use crate::graph::Graph;
+use crate::network::{Network, Op, Origin, Padding};
 use crate::recover::editor::Editor;
-use crate::recover::{Network, Op, Origin, Padding};
 
 /// The exporter cuts and pads the result of a transposed or a dilated convolution to the size that TensorFlow's has at once.
 pub(super) fn merge_crop(editor: &mut Editor<'_>, index: usize) -> Option<()> {
@@ -54,11 +54,15 @@ pub(super) fn note_padding(network: &mut Network) {
 /// Drops the layers that no output needs any more.
 pub(super) fn drop_unused(network: &mut Network) {
     let mut is_needed = vec![false; network.tensors.len()];
-    network.outputs.iter().for_each(|output| is_needed[output.0 as usize] = true);
+    for output in &network.outputs {
+        is_needed[output] = true;
+    }
     network.layers.reverse();
     network.layers.retain(|layer| {
-        let runs = layer.outputs.iter().any(|output| is_needed[output.0 as usize]);
-        layer.inputs.iter().for_each(|input| is_needed[input.0 as usize] |= runs);
+        let runs = layer.outputs.iter().any(|output| is_needed[output]);
+        for input in &layer.inputs {
+            is_needed[input] |= runs;
+        }
         runs
     });
     network.layers.reverse();
@@ -68,12 +72,16 @@ pub(super) fn drop_unused(network: &mut Network) {
 /// and `Normalization`, and are not trained.
 pub(super) fn fix_preprocessing(network: &mut Network) {
     let mut is_raw = vec![false; network.tensors.len()];
-    network.inputs.iter().for_each(|input| is_raw[input.0 as usize] = true);
+    for input in &network.inputs {
+        is_raw[input] = true;
+    }
     for layer in &network.layers {
         let is_computed = |input: usize| network.tensors[input].origin == Origin::Computed && !is_raw[input];
-        let inputs = || layer.inputs.iter().map(|input| input.0 as usize);
+        let inputs = || layer.inputs.iter().map(|input| input.index());
         if matches!(layer.op, Op::Binary(_) | Op::Reshape | Op::Cast(_)) && !inputs().any(is_computed) {
-            layer.outputs.iter().for_each(|output| is_raw[output.0 as usize] = true);
+            for output in &layer.outputs {
+                is_raw[output] = true;
+            }
             for input in inputs().filter(|_| inputs().any(|input| is_raw[input])) {
                 let origin = &mut network.tensors[input].origin;
                 if *origin == Origin::Parameter {

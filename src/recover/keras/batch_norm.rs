@@ -2,11 +2,12 @@
 
 use super::counted;
 use super::names::{Scoped, is_made_up};
-use crate::graph::{Graph, element_count};
+use crate::graph::Graph;
+use crate::network::{Binary, Layer, Network, Op, Origin, TensorId};
 use crate::recover::editor::Editor;
-use crate::recover::{Binary, Layer, Network, Op, Origin, TensorId};
 use crate::run::FoldedNorm;
 use crate::shape::Shapes;
+use crate::units::element_count;
 
 /// In Keras 3, and in Keras 2 below four axes, the layer is a `Mul` and an `Add` by constants. A fresh one has no `Add`.
 pub(super) fn from_arithmetic(editor: &mut Editor<'_>, index: usize) -> Option<()> {
@@ -31,12 +32,14 @@ fn weights(network: &mut Network, channels: u64) -> [TensorId; 4] {
 /// Takes each folded norm out of its convolution. Without TensorFlow's names, any convolution with a bias may hold one.
 pub(super) fn unfold(network: &mut Network, graph: &Graph, shapes: &Shapes, choice: FoldedNorm, has_scopes: bool) {
     let mut is_last = vec![false; network.tensors.len()];
-    network.outputs.iter().for_each(|output| is_last[output.0 as usize] = true);
+    for output in &network.outputs {
+        is_last[output] = true;
+    }
     for layer in network.layers.iter().rev() {
         let only_presents = matches!(layer.op, Op::Reshape | Op::Transpose { .. } | Op::Softmax { .. } | Op::Unary(_))
-            && layer.outputs.iter().any(|output| is_last[output.0 as usize]);
+            && layer.outputs.iter().any(|output| is_last[output]);
         if let Some(input) = layer.inputs.first().filter(|_| only_presents || layer.op == Op::BatchNorm) {
-            is_last[input.0 as usize] = true;
+            is_last[input] = true;
         }
     }
     let (mut shown, mut guessed) = (0, 0);
@@ -48,13 +51,13 @@ pub(super) fn unfold(network: &mut Network, graph: &Graph, shapes: &Shapes, choi
             let name = folded_name(&layer, network, graph).filter(|_| choice != FoldedNorm::None);
             let may_hide_one =
                 choice == FoldedNorm::All || (choice == FoldedNorm::Auto && !has_scopes && layer.inputs.len() > 2);
-            if name.is_some() || (may_hide_one && !is_last[output.0 as usize]) {
+            if name.is_some() || (may_hide_one && !is_last[output]) {
                 *(if name.is_some() { &mut shown } else { &mut guessed }) += 1;
                 let name = name.unwrap_or_else(|| format!("{}_bn", layer.name));
                 let weights = weights(network, channels);
                 layer.inputs.truncate(2);
                 norm = network.split_off(&mut layer, Op::BatchNorm, weights).map(|norm| Layer { name, ..norm });
-                network.tensors[layer.outputs[0].0 as usize].name = format!("{}/output", layer.name);
+                network.tensors[layer.outputs[0]].name = format!("{}/output", layer.name);
             }
         }
         network.layers.push(layer);

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::names::{Scoped, is_made_up};
-use crate::graph::{NodeId, element_count};
+use crate::graph::NodeId;
+use crate::network::{Op, Origin, TensorId, Unary};
 use crate::recover::editor::Editor;
-use crate::recover::{Op, Origin, TensorId, Unary};
+use crate::units::element_count;
 
 /// How many of the exporter's own nodes in a row are looked through.
 const MOST_ADDED: usize = 16;

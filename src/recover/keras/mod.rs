@@ -6,9 +6,9 @@ mod layer_norm;
 mod names;
 
 use super::editor::Editor;
-use super::{Layer, Network, Op, Origin};
 use crate::error::Result;
 use crate::graph::Graph;
+use crate::network::{Layer, Network, Op, Origin};
 use crate::run::Run;
 use crate::shape::Shapes;
 
@@ -59,9 +59,9 @@ fn restore_biases(network: &mut Network, graph: &Graph, shapes: &Shapes) {
     }
     let mut is_normalized = vec![false; network.tensors.len()];
     for layer in network.layers.iter().rev() {
-        let passes_on = layer.op == Op::Reshape && layer.outputs.iter().any(|output| is_normalized[output.0 as usize]);
+        let passes_on = layer.op == Op::Reshape && layer.outputs.iter().any(|output| is_normalized[output]);
         if let Some(input) = layer.inputs.first().filter(|_| layer.op == Op::BatchNorm || passes_on) {
-            is_normalized[input.0 as usize] = true;
+            is_normalized[input] = true;
         }
     }
     let mut count = 0;
@@ -69,7 +69,7 @@ fn restore_biases(network: &mut Network, graph: &Graph, shapes: &Shapes) {
         let Layer { op, inputs, outputs, .. } = &network.layers[index];
         let ([_, _], &[output]) = (&inputs[..], &outputs[..]) else { continue };
         let width = match (op, network.tensor(output).shape_in(shapes)) {
-            _ if is_normalized[output.0 as usize] => continue,
+            _ if is_normalized[output] => continue,
             (Op::Conv { groups: 1, .. }, Some(&[_, width, ..])) | (Op::Linear, Some(&[.., width])) => width,
             _ => continue,
         };

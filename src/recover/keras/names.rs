@@ -1,7 +1,7 @@
 //! Reads Keras's layer names from TensorFlow's scopes: `model/conv2d_20/Conv2D` is in `conv2d_20`.
 
 use crate::graph::{Graph, Node, Source};
-use crate::recover::{Layer, Network, Op, Origin};
+use crate::network::{Layer, Network, Op, Origin};
 
 /// Scopes that TensorFlow's own functions open inside a layer.
 const INNER_SCOPES: [&str; 15] = [
@@ -68,8 +68,7 @@ pub(super) fn rename(network: &mut Network, graph: &Graph) {
     let mut upsamplings = 0;
     for index in 0..network.layers.len() {
         let layer = &network.layers[index];
-        let previous =
-            layer.inputs.first().and_then(|input| makers[input.0 as usize]).filter(|_| is_made_up(&layer.name));
+        let previous = layer.inputs.first().and_then(|input| makers[input]).filter(|_| is_made_up(&layer.name));
         let name = match (own_name(layer, network, graph), &layer.op) {
             (Some(name), _) => name.to_owned(),
             // With fixed sizes no trace of the name is left, so this is the one that Keras gives by default.
@@ -79,7 +78,9 @@ pub(super) fn rename(network: &mut Network, graph: &Graph) {
             }
             (None, _) => previous.map_or(layer, |previous| &network.layers[previous]).name.clone(),
         };
-        layer.outputs.iter().for_each(|output| makers[output.0 as usize] = Some(index));
+        for output in &layer.outputs {
+            makers[output] = Some(index);
+        }
         network.layers[index].name = name;
     }
     // What the exporter put before the first layer has nothing to be named after but that layer.
@@ -127,7 +128,7 @@ pub(super) fn rename_weights(network: &mut Network) {
             _ => &[],
         };
         for (position, input) in layer.inputs.iter().enumerate() {
-            let tensor = &mut network.tensors[input.0 as usize];
+            let tensor = &mut network.tensors[input];
             if matches!(tensor.origin, Origin::Parameter | Origin::Buffer) {
                 let name = position.checked_sub(1).and_then(|position| names.get(position)).unwrap_or(&"weight");
                 tensor.name = format!("{}/{name}", layer.name);

@@ -3,8 +3,9 @@
 use super::modules::Modules;
 use super::{layers, origin};
 use crate::graph::Graph;
-use crate::recover::{BlockId, Layer, Network, Op};
+use crate::network::{Layer, Network, Op};
 use crate::run::{Mode, Run};
+use crate::trace::BlockId;
 
 /// With the base margin, this covers the underestimates measured from exports in eval mode (docs/accuracy.md).
 const LOST_DROPOUT_DOUBT: f64 = 0.03;

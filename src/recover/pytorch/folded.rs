@@ -7,10 +7,11 @@ use super::{layers, origin};
 use crate::graph::{Graph, Node, NodeId};
 use crate::recover::editor::Editor;
 
+use crate::network::{Layer, Network, Op, Origin, Padding, Unary};
 use crate::recover::signature::{Call, Signature};
-use crate::recover::{BlockId, Layer, Network, Op, Origin, Padding, Unary};
 use crate::run::FoldedNorm;
 use crate::shape::Shapes;
+use crate::trace::BlockId;
 
 /// The layers that had a BatchNorm after them, and how that is known.
 #[derive(Default)]
@@ -150,7 +151,9 @@ fn separate_padding(layer: &mut Layer, node: &Node) {
     if let (true, Op::Conv { window, .. }) = (was_merged, &mut layer.op)
         && let Padding::Explicit { before, after } = &mut window.padding
     {
-        before.iter_mut().zip(after).for_each(|(before, after)| *before = before.saturating_add(std::mem::take(after)));
+        for (before, after) in before.iter_mut().zip(after) {
+            *before = before.saturating_add(std::mem::take(after));
+        }
     }
 }
 

@@ -7,10 +7,10 @@ mod origin;
 mod rejoin;
 mod unused;
 
-use super::Network;
 use super::editor::Editor;
 use super::signature::Signature;
 use crate::graph::Graph;
+use crate::network::Network;
 use crate::run::Run;
 use crate::shape::Shapes;
 use modules::Modules;

@@ -3,9 +3,10 @@
 use rustc_hash::FxHashMap;
 
 use crate::graph::{Graph, Node};
+use crate::network::{Layer, Network, Op, Origin};
 use crate::recover::lower::is_made_up;
 use crate::recover::signature::{Call, Signature};
-use crate::recover::{Block, BlockId, Layer, Network, Op, Origin};
+use crate::trace::{Block, BlockId};
 
 /// The tree of modules. Until [`Modules::into_blocks`], a layer's `block` is an index into it.
 #[derive(Default)]
@@ -81,17 +82,17 @@ impl Modules {
     }
 
     pub fn path(&self, module: BlockId) -> &str {
-        &self.tree[module.0 as usize].path
+        &self.tree[module].path
     }
 
     pub fn parent(&self, module: BlockId) -> Option<BlockId> {
-        self.tree[module.0 as usize].parent
+        self.tree[module].parent
     }
 
     pub fn child(&mut self, parent: Option<BlockId>, path: String) -> BlockId {
         *self.by_path.entry((parent, path)).or_insert_with_key(|(_, path)| {
             self.tree.push(Module { path: path.clone(), parent });
-            BlockId(self.tree.len() as u32 - 1)
+            BlockId::new(self.tree.len() - 1)
         })
     }
 
@@ -137,16 +138,18 @@ impl Modules {
             open.truncate(open.iter().zip(&chain).take_while(|((module, _), wanted)| module == *wanted).count());
             for &module in &chain[open.len()..] {
                 let parent = open.last().map(|&(_, block)| block);
-                open.push((module, BlockId(network.blocks.len() as u32)));
+                open.push((module, BlockId::new(network.blocks.len())));
                 network.blocks.push(Block { name: self.path(module).to_owned(), parent, layers: index..index });
             }
-            open.iter().for_each(|(_, block)| network.blocks[block.0 as usize].layers.end = index + 1);
+            for (_, block) in &open {
+                network.blocks[block].layers.end = index + 1;
+            }
             layer.block = open.last().map(|&(_, block)| block);
         }
         // A module with a single layer is that layer.
         for block in network.blocks.iter().filter(|block| block.layers.len() == 1) {
             let layer = &mut network.layers[block.layers.start];
-            if layer.block.is_some_and(|own| std::ptr::eq(&network.blocks[own.0 as usize], block)) {
+            if layer.block.is_some_and(|own| std::ptr::eq(&network.blocks[own], block)) {
                 layer.name.clone_from(&block.name);
             }
         }

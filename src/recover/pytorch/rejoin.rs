@@ -3,9 +3,9 @@
 use smallvec::SmallVec;
 
 use crate::graph::Graph;
+use crate::network::{Op, Pooling, TensorId, Unary};
 use crate::recover::editor::Editor;
 use crate::recover::signature::Call;
-use crate::recover::{Op, Pooling, TensorId, Unary};
 
 pub(super) fn rejoin(editor: &mut Editor<'_>, graph: &Graph) {
     editor.apply(|editor, index| whole_call(editor, graph, index));
@@ -76,7 +76,9 @@ fn chunk(editor: &mut Editor<'_>, first: usize) -> Option<()> {
     let outputs: SmallVec<[TensorId; 1]> = parts.iter().filter_map(|&part| editor.output(part)).collect();
     let covered = outputs.iter().try_fold(0u64, |sum, &output| sum.checked_add(*editor.shape(output)?.get(axis)?))?;
     (editor.shape(x)?.get(axis) == Some(&covered)).then_some(())?;
-    parts[1..].iter().for_each(|&part| editor.remove(part));
+    for &part in &parts[1..] {
+        editor.remove(part);
+    }
     editor.change(first, |layer| (layer.op, layer.outputs) = (Op::Split { axis }, outputs));
     Some(())
 }

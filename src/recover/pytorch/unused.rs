@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashSet;
 
 use super::modules::Modules;
-use crate::recover::Network;
+use crate::network::Network;
 use crate::recover::signature::Signature;
 
 /// A lone layer with a weight and a bias is more often used without being called, as attention's are.
@@ -20,7 +20,9 @@ pub(super) fn report(network: &mut Network, modules: &Modules, signature: &Signa
     let mut surplus: BTreeMap<&str, isize> = BTreeMap::new();
     for name in signature.parameters() {
         let block = holders(name).find(|holder| !ran.contains(holder));
-        block.into_iter().for_each(|block| *missing.entry(block).or_default() += 1);
+        if let Some(block) = block {
+            *missing.entry(block).or_default() += 1;
+        }
         let kind = name.rmatch_indices('.').nth(1).map_or(name, |(dot, _)| &name[dot..]);
         *surplus.entry(kind).or_default() += if block.is_some() { -1 } else { 1 };
     }

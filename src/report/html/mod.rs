@@ -8,9 +8,9 @@ use serde_json::json;
 
 use super::escape::terminal;
 use super::{check, remedies, sweep, text};
-use crate::graph::{Bytes, spell};
+use crate::network::Network;
 use crate::plan::{Inventory, Part, Report, Scenario, Sweep, SweepRun, Timeline, Verdict};
-use crate::recover::Network;
+use crate::units::{Bytes, spell};
 
 const TEMPLATES: [(&str, &str); 3] = [
     ("page.html", include_str!("page.html")),

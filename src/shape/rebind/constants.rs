@@ -30,8 +30,10 @@ pub(super) fn natures(graph: &Graph) -> Vec<Nature> {
     let mut natures: Vec<Nature> = graph.values.iter().map(own).collect();
     for node in &graph.nodes {
         let inputs = node.inputs.iter().flatten().filter(|_| node.op != "Shape");
-        let nature = inputs.map(|input| natures[input.0 as usize]).max().unwrap_or(Nature::Folded);
-        node.outputs.iter().flatten().for_each(|output| natures[output.0 as usize] = nature);
+        let nature = inputs.map(|input| natures[input]).max().unwrap_or(Nature::Folded);
+        for output in node.outputs.iter().flatten() {
+            natures[output] = nature;
+        }
     }
     natures
 }
@@ -87,7 +89,7 @@ pub(super) fn expand(study: &Study, node: &Node) -> Option<Adapter> {
         }
     };
     // Small results may be parts of a shape, and must keep their elements.
-    let is_number = study.exported.elements(output).is_some() && study.natures[data.0 as usize] == Nature::Folded;
+    let is_number = study.exported.elements(output).is_some() && study.natures[data] == Nature::Folded;
     (!is_number).then(|| Adapter::one((0..to.len()).map(length).collect()))
 }
 
@@ -108,7 +110,7 @@ pub(super) fn stretch<'g>(study: &mut Study<'g>, node: &'g Node) -> Option<Adapt
     if along.is_none() && !matches!(node.op.as_str(), "Add" | "Sub" | "Mul" | "Div" | "Sum" | "Min" | "Max" | "Where") {
         return None;
     }
-    let nature = |value: ValueId| study.natures[value.0 as usize];
+    let nature = |value: ValueId| study.natures[value];
     let operands = || node.inputs.iter().flatten().copied();
     let guide =
         operands().filter(|&operand| nature(operand) == Nature::Data).max_by_key(|&data| study.shape(data).len())?;

@@ -2,8 +2,9 @@
 
 use super::study::Study;
 use super::{Adapter, Length, Pattern};
-use crate::graph::{Dims, Node, ValueId};
+use crate::graph::{Node, ValueId};
 use crate::shape::rules::{Slide, slides};
+use crate::units::Dims;
 
 /// The class of the innermost module that the dynamo exporter saw a node in, if it is one of PyTorch's.
 fn torch_class(node: &Node) -> Option<&str> {

@@ -17,7 +17,8 @@ use smallvec::{SmallVec, smallvec};
 
 use super::call::{Answer, Call, Output, Rule, Stop, dim, product};
 use super::table::{self, Table};
-use crate::graph::{DType, Dims, Graph, Node, ValueId, spell};
+use crate::graph::{Graph, Node, ValueId};
+use crate::units::{DType, Dims, spell};
 pub(super) use study::study;
 
 /// How a graph's baked nodes follow its input.
@@ -139,7 +140,9 @@ impl Adapter {
             weights.extend(stretch.is_weight.then_some((stretch.operand, before)));
         }
         let applied = apply(table);
-        weights.into_iter().rev().for_each(|(weight, before)| table.restore(weight, before));
+        for (weight, before) in weights.into_iter().rev() {
+            table.restore(weight, before);
+        }
         applied
     }
 }

@@ -19,7 +19,7 @@ fn only(study: &Study, value: ValueId, axes: impl Iterator<Item = usize>) -> Opt
 /// The node's data, if its second input is several positions that ignore the input's size.
 fn data_at_stored_positions(study: &Study, node: &Node) -> Option<ValueId> {
     let positions = node.input(1)?;
-    let is_stored = study.natures[positions.0 as usize] != Nature::Data && !study.varies_at_all(positions);
+    let is_stored = study.natures[positions] != Nature::Data && !study.varies_at_all(positions);
     node.input(0).filter(|_| is_stored && study.shape(positions).iter().any(|&length| length > 1))
 }
 

@@ -10,7 +10,8 @@ use rustc_hash::FxHashMap;
 
 use super::study::{Signature, Study};
 use super::{Adapter, Length, Part};
-use crate::graph::{MOST_AXES, Node, Source, ValueId};
+use crate::graph::{Node, Source, ValueId};
+use crate::units::MOST_AXES;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Factor {
@@ -80,10 +81,9 @@ fn factors(study: &Study, value: ValueId, axis: usize) -> Vec<Factor> {
     // With one free factor, this very axis gives its length, even if another only looks the same.
     let Length { times, parts, .. } = length(&group);
     if parts.len() == 1 {
-        group
-            .iter_mut()
-            .filter_map(|factor| factor.part.as_mut())
-            .for_each(|part| *part = Part { value, axis, divisor: times });
+        for part in group.iter_mut().filter_map(|factor| factor.part.as_mut()) {
+            *part = Part { value, axis, divisor: times };
+        }
     }
     group
 }

@@ -4,11 +4,12 @@ use rustc_hash::FxHashMap;
 
 use super::constants::{self, Nature};
 use super::{Adapter, Length, Rebinding, image, positions, reshape, slice};
-use crate::graph::{Dims, Graph, Node, ValueId};
+use crate::graph::{Graph, Node, ValueId};
 use crate::run::{InputLayout, Run, Size};
 use crate::shape::Shaper;
 use crate::shape::call::{Call, Output, Rule, Stop};
 use crate::shape::table::Table;
+use crate::units::Dims;
 
 /// Sizes to try where the file fixes the batch but not the size. One that the network takes will do.
 const STAND_IN_LENGTHS: [u64; 6] = [256, 224, 384, 320, 4096, 32768];
@@ -68,7 +69,9 @@ impl<'g> Study<'g> {
         };
         let mut first_user = vec![None; graph.values.len()];
         for node in graph.nodes.iter().rev().filter(|node| node.op != "Shape") {
-            node.inputs.iter().flatten().for_each(|input| first_user[input.0 as usize] = Some(node));
+            for input in node.inputs.iter().flatten() {
+                first_user[input] = Some(node);
+            }
         }
         Some(Self {
             graph,
@@ -95,7 +98,9 @@ impl<'g> Study<'g> {
                 return None;
             }
         }
-        graph.inputs.iter().for_each(|&input| self.remember(input));
+        for &input in &graph.inputs {
+            self.remember(input);
+        }
         let adapters = nodes().map(|(node, rule)| self.visit(node, rule?)).collect();
         let sentence = |&(reading, node, more): &(&str, &Node, usize)| {
             let others = if more > 0 { format!(" and {more} more") } else { String::new() };
@@ -131,7 +136,9 @@ impl<'g> Study<'g> {
             adapter = constants::stretch(self, node);
             self.probe(node, rule, adapter.as_ref());
         }
-        node.outputs.iter().flatten().for_each(|&output| self.remember(output));
+        for &output in node.outputs.iter().flatten() {
+            self.remember(output);
+        }
         slice::note_join(self, node);
         adapter
     }
@@ -230,7 +237,7 @@ impl<'g> Study<'g> {
     }
 
     pub fn first_user(&self, value: ValueId) -> Option<&'g Node> {
-        self.first_user[value.0 as usize]
+        self.first_user[value]
     }
 
     /// The same axis of an earlier tensor that `value` is about to be added to or joined with.

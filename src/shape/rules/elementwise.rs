@@ -2,9 +2,10 @@
 
 use smallvec::smallvec;
 
-use crate::graph::{DType, Dims, Elements};
+use crate::graph::Elements;
 use crate::shape::call::{Answer, Call, Output, Rule, Stop};
 use crate::shape::elements::{self, cast, repeat};
+use crate::units::{DType, Dims};
 
 pub(super) fn rule(op: &str) -> Option<Rule> {
     Some(match op {

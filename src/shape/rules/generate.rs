@@ -2,9 +2,10 @@
 
 use smallvec::smallvec;
 
-use crate::graph::{Attribute, DType, Dims, Elements};
+use crate::graph::{Attribute, Elements};
 use crate::shape::call::{Answer, Call, Output, Rule, Stop, dim, product};
 use crate::shape::elements::{cast, few, repeat};
+use crate::units::{DType, Dims};
 
 pub(super) fn rule(op: &str) -> Option<Rule> {
     Some(match op {

@@ -3,9 +3,10 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::elementwise::same;
-use crate::graph::{DType, Dims, Elements, spell};
+use crate::graph::Elements;
 use crate::shape::call::{Answer, Call, Output, Rule, Stop, axes, expect_length};
 use crate::shape::elements::{offset, pick};
+use crate::units::{DType, Dims, spell};
 
 pub(super) fn rule(op: &str) -> Option<Rule> {
     Some(match op {
@@ -55,7 +56,9 @@ pub(in crate::shape) fn spans(call: &Call) -> Result<SmallVec<[Span; 3]>, Stop> 
 fn slice(call: &Call) -> Answer {
     let (input, spans) = (call.shape(0)?, spans(call)?);
     let mut shape = Dims::from_slice(input);
-    spans.iter().for_each(|span| shape[span.axis] = span.length);
+    for span in &spans {
+        shape[span.axis] = span.length;
+    }
     let elements = pick(call.elements(0), &shape, |mut position| {
         for span in &spans {
             position[span.axis] = (span.start + position[span.axis] as i64 * span.step) as u64;

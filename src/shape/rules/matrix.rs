@@ -3,8 +3,8 @@
 use smallvec::smallvec;
 
 use super::elementwise::broadcast;
-use crate::graph::{Dims, spell};
 use crate::shape::call::{Answer, Call, Rule, Stop, product};
+use crate::units::{Dims, spell};
 
 pub(super) fn rule(op: &str) -> Option<Rule> {
     Some(match op {

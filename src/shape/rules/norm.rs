@@ -3,8 +3,8 @@
 use smallvec::smallvec;
 
 use super::elementwise::{broadcast, same};
-use crate::graph::{DType, Dims};
 use crate::shape::call::{Answer, Call, Output, Rule, Stop};
+use crate::units::{DType, Dims};
 
 pub(super) fn rule(op: &str) -> Option<Rule> {
     Some(match op {

@@ -7,8 +7,8 @@ use smallvec::smallvec;
 use super::elementwise::{broadcast, same};
 use super::matrix::{gemm, multiply};
 use super::window::{convolve, convolve_shape, global_pool, pool};
-use crate::graph::{DType, Dims};
 use crate::shape::call::{Answer, Call, Output, Rule, Stop};
+use crate::units::{DType, Dims};
 
 pub(super) fn rule(op: &str) -> Option<Rule> {
     Some(match op.strip_prefix("com.microsoft.").unwrap_or(op) {

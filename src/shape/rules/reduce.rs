@@ -1,7 +1,8 @@
 //! Reductions.
 
-use crate::graph::{DType, Dims, Elements};
+use crate::graph::Elements;
 use crate::shape::call::{Answer, Call, Output, Rule, Stop, axes};
+use crate::units::{DType, Dims};
 
 pub(super) fn rule(op: &str) -> Option<Rule> {
     Some(match op {

@@ -3,9 +3,9 @@
 use smallvec::smallvec;
 
 use super::elementwise::broadcast;
-use crate::graph::{Dims, spell};
 use crate::shape::call::{Answer, Call, Rule, Stop, axes, axis, expect_length, product};
 use crate::shape::elements::{self, offset, pick, repeat};
+use crate::units::{Dims, spell};
 
 pub(super) fn rule(op: &str) -> Option<Rule> {
     Some(match op {
@@ -81,7 +81,9 @@ fn unsqueeze(call: &Call) -> Answer {
     let given = call.ints(1)?;
     let mut added = axes(Some(given), shape.len() + given.len())?;
     added.sort_unstable();
-    added.into_iter().for_each(|axis| shape.insert(axis, 1));
+    for axis in added {
+        shape.insert(axis, 1);
+    }
     viewed(call, shape)
 }
 
@@ -95,7 +97,9 @@ fn transpose(call: &Call) -> Answer {
     let shape: Dims = order.iter().map(|&axis| input[axis]).collect();
     let elements = pick(call.elements(0), &shape, |position| {
         let mut origin = position.clone();
-        order.iter().zip(position).for_each(|(&axis, index)| origin[axis] = index);
+        for (&axis, index) in order.iter().zip(position) {
+            origin[axis] = index;
+        }
         offset(input, &origin)
     });
     call.output(shape)?.holding(elements).alone()

@@ -1,7 +1,7 @@
 //! Operators that change the size of an image: resizing, padding, cropping and sampling.
 
-use crate::graph::{Dims, spell};
 use crate::shape::call::{Answer, Call, Rule, Stop, axes, dim, expect_length};
+use crate::units::{Dims, spell};
 
 pub(super) fn rule(op: &str) -> Option<Rule> {
     Some(match op {
@@ -67,7 +67,9 @@ fn center_crop_pad(call: &Call) -> Answer {
     let (mut shape, sizes) = (Dims::from_slice(call.shape(0)?), call.dims(1)?);
     let cropped = axes(call.node.ints("axes"), shape.len())?;
     expect_length("shape", sizes.len(), cropped.len())?;
-    cropped.into_iter().zip(sizes).for_each(|(axis, size)| shape[axis] = size);
+    for (axis, size) in cropped.into_iter().zip(sizes) {
+        shape[axis] = size;
+    }
     call.answer(shape)
 }
 

@@ -2,8 +2,8 @@
 
 use smallvec::smallvec;
 
-use crate::graph::{DType, Dims};
 use crate::shape::call::{Answer, Call, Output, Rule, Stop, axis};
+use crate::units::{DType, Dims};
 
 pub(super) fn rule(op: &str) -> Option<Rule> {
     Some(match op {

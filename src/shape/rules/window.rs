@@ -2,8 +2,9 @@
 
 use smallvec::smallvec;
 
-use crate::graph::{DType, Dims, Node, spell};
+use crate::graph::Node;
 use crate::shape::call::{Answer, Call, Output, Rule, Stop, dim, expect_length, product};
+use crate::units::{DType, Dims, spell};
 
 pub(super) fn rule(op: &str) -> Option<Rule> {
     Some(match op {

@@ -91,10 +91,6 @@ impl Net {
         self.constant(INT64, &[values.len() as i64], values.iter().flat_map(|value| value.to_le_bytes()).collect())
     }
 
-    pub fn int_scalar(&mut self, value: i64) -> String {
-        self.constant(INT64, &[], value.to_le_bytes().into())
-    }
-
     pub fn floats(&mut self, values: &[f32]) -> String {
         self.constant(FLOAT, &[values.len() as i64], values.iter().flat_map(|value| value.to_le_bytes()).collect())
     }

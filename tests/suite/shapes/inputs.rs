@@ -31,7 +31,9 @@ fn other_inputs_follow_the_main_one() {
         ("labels", vec![1, 10], "4x10"),
         ("table", vec![5, 10], "5x10"),
     ];
-    cases.iter().for_each(|(name, dims, _)| drop(net.input(name, dims)));
+    for (name, dims, _) in &cases {
+        net.input(name, dims);
+    }
     let found = shapes(&net, &["--batch", "4", "--size", "128x192"]);
     for (name, _, expected) in cases {
         assert_eq!(found[name], expected, "{name}");

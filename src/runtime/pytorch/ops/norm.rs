@@ -1,0 +1,89 @@
+//! Normalisation layers. Each saves its input and small statistics, but not its output.
+
+use smallvec::{SmallVec, smallvec};
+
+use crate::kernels::layout::{Format, Layout};
+use crate::runtime::pytorch::autograd::{Backward, Grads};
+use crate::runtime::pytorch::tensor::Tensor;
+use crate::runtime::pytorch::torch::Torch;
+use crate::units::{DType, Dims};
+
+impl Torch {
+    /// aten/src/ATen/native/cudnn/BatchNorm.cpp. Outside training it uses the running statistics.
+    pub(super) fn batch_norm(&mut self, x: &Tensor, weights: &[&Tensor], training: bool) -> Option<Tensor> {
+        let format = x.layout.suggested();
+        let x = self.contiguous(x, format);
+        let y = self.result(Layout::dense(x.shape(), format), x.dtype);
+        let statistics = [if training { *x.shape().get(1)? } else { 0 }];
+        Some(self.normalised("batch_norm_backward", &x, weights, &statistics, y, move |torch, back| {
+            let _grad = torch.staged(back.grad(), format);
+            torch.norm_gradients(back, format)
+        }))
+    }
+
+    /// A batch norm over a `[1, batch * channels, ...]` view, whose result is a view again.
+    pub(super) fn instance_norm(&mut self, x: &Tensor, weights: &[&Tensor]) -> Option<Tensor> {
+        let [batch, channels, spatial @ ..] = x.shape() else { return None };
+        let merged: Dims = [1, batch.saturating_mul(*channels)].iter().chain(spatial).copied().collect();
+        let repeated: SmallVec<[Tensor; 2]> = weights.iter().map(|weight| self.repeat(weight, &merged[1..2])).collect();
+        let dense = self.contiguous(x, Format::Contiguous);
+        let flat = self.reshape(&dense, &merged);
+        let y = self.batch_norm(&flat, &repeated.iter().collect::<SmallVec<[_; 2]>>(), true)?;
+        Some(self.reshape(&y, x.shape()))
+    }
+
+    /// aten/src/ATen/native/group_norm.cpp; the CUDA kernel takes only contiguous input.
+    pub(super) fn group_norm(&mut self, x: &Tensor, weights: &[&Tensor], groups: u64) -> Option<Tensor> {
+        let wide = self.widened(x);
+        let x = self.contiguous(&wide, Format::Contiguous);
+        let y = self.result(Layout::contiguous(x.shape()), x.dtype);
+        Some(self.normalised("group_norm_backward", &x, weights, &[*x.shape().first()?, groups], y, |torch, back| {
+            let _grad = torch.staged(back.grad(), Format::Contiguous);
+            torch.norm_gradients(back, Format::Contiguous)
+        }))
+    }
+
+    /// aten/src/ATen/native/cuda/layer_norm_kernel.cu, which saves the input as it came and copies it in each pass.
+    pub(super) fn layer_norm(&mut self, x: &Tensor, weights: &[&Tensor], axis: usize) -> Option<Tensor> {
+        let x = self.widened(x);
+        let _staged = self.staged(&x, Format::Contiguous);
+        let y = self.result(Layout::contiguous(x.shape()), x.dtype);
+        Some(self.normalised("layer_norm_backward", &x, weights, x.shape().get(..axis)?, y, |torch, back| {
+            let _x = torch.staged(&back.saved[0], Format::Contiguous);
+            let grads = torch.norm_gradients(back, Format::Contiguous);
+            torch.staged(back.grad(), Format::Contiguous);
+            grads
+        }))
+    }
+
+    /// `F.local_response_norm` is written in Python: square, pad, average, scale, shift, power and divide.
+    pub(super) fn local_response_norm(&mut self, x: &Tensor) -> Tensor {
+        let padded = self.extra(x.shape(), x.dtype, "squares");
+        let [base, divisor] = [(); 2].map(|()| self.extra(x.shape(), self.wide_type(x), "divisor"));
+        let y = self.like(&divisor);
+        self.track("local_response_norm_backward", &[x], &[x, &padded, &base, &divisor], y, |torch, back| {
+            let _terms = [(); 3].map(|()| torch.like(back.grad()));
+            back.fresh(torch)
+        })
+    }
+
+    fn normalised(
+        &mut self,
+        name: &'static str,
+        x: &Tensor,
+        weights: &[&Tensor],
+        statistics: &[u64],
+        y: Tensor,
+        formula: impl FnOnce(&mut Torch, &Backward<'_>) -> Grads + 'static,
+    ) -> Tensor {
+        let [mean, spread] = [(); 2].map(|()| self.extra(statistics, DType::Float32, "statistics"));
+        let mut inputs: SmallVec<[&Tensor; 3]> = smallvec![x];
+        inputs.extend_from_slice(weights);
+        let saved: SmallVec<[&Tensor; 4]> = [x, &mean, &spread].into_iter().chain(weights.first().copied()).collect();
+        self.track(name, &inputs, &saved, y, formula)
+    }
+
+    fn norm_gradients(&self, back: &Backward<'_>, format: Format) -> Grads {
+        back.each(|_, input| self.result(Layout::dense(input.shape(), format), input.dtype))
+    }
+}

@@ -1,0 +1,64 @@
+//! Reductions, and the sums that gradients of broadcast operands need.
+
+use smallvec::smallvec;
+
+use crate::kernels::layout::Layout;
+use crate::kernels::reduction::staging_bytes;
+use crate::network::Reduction;
+use crate::runtime::pytorch::tensor::Tensor;
+use crate::runtime::pytorch::torch::Torch;
+use crate::units::{DType, Dims};
+
+impl Torch {
+    pub fn reduce(&mut self, kind: Reduction, x: &Tensor, axes: &[usize], shape: &[u64]) -> Tensor {
+        let dtype = match kind {
+            Reduction::Position => DType::Int64,
+            Reduction::Sum | Reduction::Norm if x.dtype.is_float() => self.wide_type(x),
+            _ => x.dtype,
+        };
+        let y = self.result(Layout::contiguous(shape), dtype);
+        self.stage_sums(x, |axis| axes.contains(&axis));
+        let kept: Dims =
+            x.shape().iter().enumerate().map(|(axis, &dim)| if axes.contains(&axis) { 1 } else { dim }).collect();
+        match kind {
+            // The gradient is a broadcast view, which whatever comes next may have to copy.
+            Reduction::Sum | Reduction::Mean | Reduction::Position => {
+                self.track("sum_backward", &[x], &[], y, move |torch, back| {
+                    let grad = if kind == Reduction::Mean { torch.like(back.grad()) } else { back.grad().clone() };
+                    smallvec![Some(grad.view(Layout::contiguous(&kept).expanded(back.inputs[0].shape())))]
+                })
+            }
+            Reduction::Extreme if axes.len() == 1 => {
+                let indices = self.extra(shape, DType::Int64, "indices");
+                self.track("max_backward", &[x], &[&indices], y, |torch, back| back.fresh(torch))
+            }
+            Reduction::Extreme | Reduction::Norm => {
+                self.track("norm_backward", &[x], &[x, &y], y.clone(), |torch, back| {
+                    let _term = torch.like(&back.saved[0]);
+                    smallvec![Some(torch.like(&back.saved[0]))]
+                })
+            }
+        }
+    }
+
+    /// `grad` summed to the shape of an operand that was broadcast.
+    pub fn summed(&self, grad: &Tensor, shape: &[u64]) -> Tensor {
+        let sum = self.result(Layout::contiguous(shape), grad.dtype);
+        self.stage_sums(grad, |axis| (axis + shape.len()).checked_sub(grad.rank()).is_none_or(|own| shape[own] == 1));
+        sum
+    }
+
+    /// The gradient of a convolution's bias.
+    pub(super) fn channel_sum(&self, grad: &Tensor) -> Tensor {
+        let sum = self.result(Layout::contiguous(&grad.shape()[1..2]), grad.dtype);
+        self.stage_sums(grad, |axis| axis != 1);
+        sum
+    }
+
+    fn stage_sums(&self, x: &Tensor, is_reduced: impl Fn(usize) -> bool) {
+        let bytes = staging_bytes(&x.layout, is_reduced, self.architecture);
+        if bytes > 0 {
+            self.scratch(&[bytes], DType::Uint8, "partial sums");
+        }
+    }
+}
