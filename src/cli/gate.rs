@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use super::{Answer, Status, progress};
 use crate::error::Result;
 use crate::gate::render::{Format, render};
-use crate::gate::{self, CONFIG_FILE, Results, Standing};
+use crate::gate::{self, CONFIG_FILE, Results};
 use crate::report::escape;
 
 /// Check that the models in vramplan.yaml keep their budgets
@@ -69,9 +69,9 @@ fn config_in(folder: &Path) -> PathBuf {
 
 pub(super) fn answer(results: &Results, format: Format) -> Answer {
     let status = match results.status {
-        Standing::Pass => Status::Clear,
-        Standing::Fail => Status::Finding,
-        Standing::Error => Status::NoAnswer,
+        gate::Status::Pass => Status::Clear,
+        gate::Status::Fail => Status::Finding,
+        gate::Status::Error => Status::NoAnswer,
     };
     Answer { text: render(results, format), status }
 }

@@ -54,7 +54,7 @@ fn structure(layer: &Footprint) -> (&str, &str, &str, Bytes) {
 }
 
 /// From 0 to 1: how much of their sequence of layers two models share.
-pub(super) fn likeness(old: &Profile, new: &Profile) -> f64 {
+pub(super) fn similarity(old: &Profile, new: &Profile) -> f64 {
     let mut matching = Matching::new(&old.layers, &new.layers);
     matching.align(|layer| (&layer.op, &layer.weight));
     2.0 * matching.partner.iter().flatten().count() as f64 / (old.layers.len() + new.layers.len()).max(1) as f64
@@ -115,7 +115,9 @@ impl<'a> Matching<'a> {
         let (old_keys, new_keys): (Vec<_>, Vec<_>) = (old_keys.collect(), new_keys.collect());
         for step in capture_diff_slices(Algorithm::Myers, &old_keys, &new_keys) {
             if let (DiffTag::Equal, old, new) = step.as_tag_tuple() {
-                old.zip(new).for_each(|(old, new)| self.pair(old, new));
+                for (old, new) in old.zip(new) {
+                    self.pair(old, new);
+                }
             }
         }
     }

@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use tempfile::NamedTempFile;
 
 use super::files::tidy;
+use super::load::load;
 use crate::error::{Error, Result};
 use crate::model::Model;
 
@@ -97,9 +98,7 @@ impl Revision {
     }
 
     pub fn model(&self, path: &str) -> Result<Model> {
-        let graph =
-            self.extract(path).and_then(|file| crate::onnx::strip(file.path())).map_err(|error| error.at(path))?;
-        Model::from_bytes(path, graph)
+        load(path, self.extract(path).map_err(|error| error.at(path))?.path())
     }
 
     fn text(&self, args: &[&str]) -> Result<String> {

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::files;
+use super::load::load;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::Model;
 use crate::plan::{Outcome, Planner};
@@ -54,7 +55,7 @@ fn entry(folder: &Path, path: &str, gpu: &str) -> String {
     let is_plain = path.chars().all(|c| c.is_ascii_alphanumeric() || "_./-".contains(c));
     let mut text =
         format!("  - path: {}\n", if is_plain { path.to_owned() } else { serde_json::json!(path).to_string() });
-    let model = crate::onnx::strip(&folder.join(path)).and_then(|graph| Model::from_bytes(path, graph));
+    let model = load(path, &folder.join(path));
     match model.and_then(|model| first_run(&model, gpu)) {
         Ok((outcome, is_open)) => {
             let (shapes, device) = (&outcome.step.shapes, outcome.peak.device);

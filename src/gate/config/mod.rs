@@ -5,6 +5,8 @@ mod schema;
 mod yaml;
 
 use std::borrow::Cow;
+use std::io::Read;
+use std::path::Path;
 
 pub(crate) use keys::Limits;
 use keys::{GPU, Settings};
@@ -15,7 +17,8 @@ use crate::error::{Error, Result};
 use crate::run::Run;
 use crate::units::MIB;
 
-pub(crate) const MOST_BYTES: u64 = MIB;
+pub(crate) const CONFIG_FILE: &str = "vramplan.yaml";
+const MOST_BYTES: u64 = MIB;
 /// Models times scenarios times cards.
 pub(super) const MOST_CHECKS: usize = 10_000;
 
@@ -44,6 +47,17 @@ pub(crate) struct Check {
 }
 
 impl Config {
+    pub fn read(path: &Path) -> Result<Self> {
+        let mut bytes = Vec::new();
+        match std::fs::File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes)) {
+            Ok(_) => Self::parse(&bytes),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                Err(Error::io("no such file").with_hint("`vramplan init` writes a starter file"))
+            }
+            Err(error) => Err(Error::io(format!("cannot be read: {error}"))),
+        }
+    }
+
     /// Touches no file, so it can be fuzzed.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         if bytes.len() as u64 > MOST_BYTES {
@@ -55,15 +69,15 @@ impl Config {
         let models = models
             .ok_or_else(|| Error::option("it lists no models").with_hint("`vramplan init` writes a starter file"))?;
         let defaults = top.defaults.clone().unwrap_or_default();
-        let mut room = MOST_CHECKS;
-        let entry = |(index, model): (usize, &Section)| {
+        let mut checks_left = MOST_CHECKS;
+        let mut entries = Vec::new();
+        for (index, model) in models.iter().enumerate() {
             let path = model.text("path").filter(|path| !path.is_empty());
             let path = path.ok_or_else(|| Error::option(format!("models[{index}] has no 'path'")))?.replace('\\', "/");
-            let checks = checks(model.clone(), &defaults, &mut room)
+            let checks = checks(model.clone(), &defaults, &mut checks_left)
                 .map_err(|error| error.at(format_args!("models[{index}] ({path})")))?;
-            Ok(Entry { path, checks })
-        };
-        let entries = models.iter().enumerate().map(entry).collect::<Result<_>>()?;
+            entries.push(Entry { path, checks });
+        }
         Ok(Self { baseline: top.text("baseline").map(str::to_owned), entries })
     }
 }
@@ -81,7 +95,7 @@ pub(super) fn too_many_checks() -> Error {
 }
 
 /// A scenario's keys come before its model's, and those before the defaults.
-fn checks(mut model: Section, defaults: &Section, room: &mut usize) -> Result<Vec<Check>> {
+fn checks(mut model: Section, defaults: &Section, checks_left: &mut usize) -> Result<Vec<Check>> {
     model.inherit(defaults);
     let scenarios = model.children.take().filter(|scenarios| !scenarios.is_empty());
     let mut checks = Vec::new();
@@ -91,7 +105,7 @@ fn checks(mut model: Section, defaults: &Section, room: &mut usize) -> Result<Ve
         scenario.inherit(&model);
         let cards = scenario.settings.remove(GPU).unwrap_or_default();
         for index in 0..cards.len().max(1) {
-            *room = room.checked_sub(1).ok_or_else(too_many_checks)?;
+            *checks_left = checks_left.checked_sub(1).ok_or_else(too_many_checks)?;
             scenario.settings.insert(GPU, cards.get(index).cloned().into_iter().collect());
             checks.push(check(name.clone(), &scenario.settings)?);
         }

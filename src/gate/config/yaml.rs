@@ -84,8 +84,8 @@ pub(super) fn parse(text: &str) -> Result<Section> {
     if text.bytes().filter(|byte| b"[{".contains(byte)).count() > MOST_BRACKETS {
         return Err(Error::limit(format!("it has more than {MOST_BRACKETS} brackets, which is the limit")));
     }
-    let fuel = Cell::new(MOST_VALUES);
-    let sections = Sections { place: Place::Top, in_list: true, fuel: &fuel };
+    let values_left = Cell::new(MOST_VALUES);
+    let sections = Sections { place: Place::Top, in_list: true, values_left: &values_left };
     let parsed = sections.deserialize(serde_yaml::Deserializer::from_str(text)).map_err(|error| {
         let message = error.to_string();
         match error.location() {
@@ -104,11 +104,11 @@ pub(super) fn parse(text: &str) -> Result<Section> {
     Ok(parsed.into_iter().next().unwrap_or_default())
 }
 
-fn burn<E: de::Error>(fuel: &Cell<u32>) -> Result<(), E> {
-    let left = fuel.get().checked_sub(1);
+fn count_value<E: de::Error>(values_left: &Cell<u32>) -> Result<(), E> {
+    let left = values_left.get().checked_sub(1);
     let left = left
         .ok_or_else(|| E::custom(format!("the file expands to more than {MOST_VALUES} values, which is the limit")))?;
-    fuel.set(left);
+    values_left.set(left);
     Ok(())
 }
 
@@ -119,7 +119,7 @@ macro_rules! seed {
             type Value = <Self as Visitor<'de>>::Value;
 
             fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
-                burn(self.fuel)?;
+                count_value(self.values_left)?;
                 deserializer.deserialize_any(self)
             }
         }
@@ -131,7 +131,7 @@ macro_rules! seed {
 struct Sections<'a> {
     place: Place,
     in_list: bool,
-    fuel: &'a Cell<u32>,
+    values_left: &'a Cell<u32>,
 }
 
 seed!(Sections);
@@ -172,11 +172,13 @@ impl<'de> Visitor<'de> for Sections<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let (mut section, mut merged, mut seen) = (Section::default(), Vec::new(), BTreeSet::new());
-        let below = |place, in_list| Self { place, in_list, fuel: self.fuel };
+        let below = |place, in_list| Self { place, in_list, values_left: self.values_left };
         while let Some(key) = map.next_key_seed(Name { place: self.place, seen: &mut seen })? {
-            burn(self.fuel)?;
+            count_value(self.values_left)?;
             match key {
-                None => drop(map.next_value::<IgnoredAny>()?),
+                None => {
+                    map.next_value::<IgnoredAny>()?;
+                }
                 Some("<<") => merged = map.next_value_seed(below(self.place, false))?,
                 Some("defaults") => {
                     section.defaults = map.next_value_seed(below(Place::Defaults, true))?.pop().map(Box::new)
@@ -184,11 +186,14 @@ impl<'de> Visitor<'de> for Sections<'_> {
                 Some("models") => section.children = Some(map.next_value_seed(below(Place::Model, false))?),
                 Some("scenarios") => section.children = Some(map.next_value_seed(below(Place::Scenario, false))?),
                 Some(key) => {
-                    drop(section.settings.insert(key, map.next_value_seed(Values { key, depth: 0, fuel: self.fuel })?))
+                    let values = map.next_value_seed(Values { key, depth: 0, values_left: self.values_left })?;
+                    section.settings.insert(key, values);
                 }
             }
         }
-        merged.iter().for_each(|other| section.inherit(other));
+        for other in &merged {
+            section.inherit(other);
+        }
         Ok(vec![section])
     }
 }
@@ -231,7 +236,7 @@ impl Visitor<'_> for Name<'_> {
 struct Values<'a> {
     key: &'static str,
     depth: u8,
-    fuel: &'a Cell<u32>,
+    values_left: &'a Cell<u32>,
 }
 
 seed!(Values);
@@ -285,7 +290,9 @@ impl<'de> Visitor<'de> for Values<'_> {
 
     fn visit_str<E: de::Error>(self, value: &str) -> Result<Self::Value, E> {
         // Long texts count for more, or aliases of one could fill the memory.
-        (0..value.len() / 64).try_for_each(|_| burn(self.fuel))?;
+        for _ in 0..value.len() / 64 {
+            count_value(self.values_left)?;
+        }
         self.checked(vec![value.trim().to_owned()])
     }
 

@@ -1,17 +1,18 @@
 //! GitHub Actions' workflow commands, which annotate a run and the files of a pull request.
 
-use crate::gate::{Results, Standing, files};
+use crate::gate::files;
+use crate::gate::results::{Results, Status};
 use crate::plan::Verdict;
 use crate::report::escape::terminal;
 
 pub(super) fn render(results: &Results) -> String {
     let mut text = String::new();
     for check in &results.checks {
-        let level = match check.status {
-            Standing::Fail | Standing::Error => "error",
-            Standing::Pass if check.verdict == Some(Verdict::Tight) => "warning",
-            Standing::Pass if !check.sentences().is_empty() || !check.layer_rows().is_empty() => "notice",
-            Standing::Pass => continue,
+        let level = match check.status() {
+            Status::Fail | Status::Error => "error",
+            Status::Pass if check.verdict() == Some(Verdict::Tight) => "warning",
+            Status::Pass if !check.sentences().is_empty() || !check.layer_rows().is_empty() => "notice",
+            Status::Pass => continue,
         };
         let file = files::tidy(&results.folder.join(&check.path).to_string_lossy());
         let title = format!("vramplan: {}", check.title());

@@ -1,12 +1,12 @@
 //! JUnit XML: a test case for each check. It holds no times, so the same input gives the same bytes.
 
-use crate::gate::judge::Judgement;
-use crate::gate::{Results, Standing};
+use super::sentences::problem_sentence;
+use crate::gate::results::{CheckResult, Results, Status};
 use crate::report::escape::terminal;
 
 pub(super) fn render(results: &Results) -> String {
     let (failures, errors, skipped) =
-        (results.count(Standing::Fail), results.count(Standing::Error), results.removed.len());
+        (results.count(Status::Fail), results.count(Status::Error), results.removed.len());
     let tests = results.checks.len() + skipped;
     let counts = format!(r#"name="vramplan" tests="{tests}" failures="{failures}" errors="{errors}""#);
     let removed = results.removed.iter().map(|path| case(path, "removed", r#"<skipped message="no longer checked"/>"#));
@@ -23,11 +23,11 @@ fn case(path: &str, name: &str, body: &str) -> String {
     format!("    <testcase classname=\"{path}\" name=\"{name}\" file=\"{path}\">\n      {body}\n    </testcase>\n")
 }
 
-fn outcome(check: &Judgement) -> String {
+fn outcome(check: &CheckResult) -> String {
     let body = check.lines().iter().map(|line| xml(line)).collect::<Vec<_>>().join("\n");
     let Some(problem) = check.problems.first() else { return format!("<system-out>{body}</system-out>") };
-    let tag = if check.status == Standing::Error { "error" } else { "failure" };
-    format!(r#"<{tag} type="{}" message="{}">{body}</{tag}>"#, problem.rule, xml(&problem.message))
+    let tag = if check.status() == Status::Error { "error" } else { "failure" };
+    format!(r#"<{tag} type="{}" message="{}">{body}</{tag}>"#, problem.rule(), xml(&problem_sentence(check, problem)))
 }
 
 /// XML has no way to write control characters, or the last two of the basic plane.

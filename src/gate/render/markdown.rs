@@ -1,16 +1,15 @@
 //! For a pull request's comment or a job's summary.
 
-use crate::gate::Results;
-use crate::gate::judge::Judgement;
+use crate::gate::results::{CheckResult, Results};
 use crate::report::escape::markdown;
 use crate::report::table::{self, row};
 
 pub(super) fn render(results: &Results) -> String {
     let mut rows = vec![row([&"", &"Model", &"Run", &"Verdict", &"Allocated", &"Device", &"Largest batch"])];
     rows.extend(results.checks.iter().map(|check| {
-        let verdict = check.verdict.map(|verdict| verdict.to_string()).unwrap_or_default();
+        let verdict = check.verdict().map(|verdict| verdict.to_string()).unwrap_or_default();
         row([
-            &check.status.word(),
+            &check.status().word(),
             &check.title(),
             &check.shape(),
             &verdict,
@@ -25,7 +24,7 @@ pub(super) fn render(results: &Results) -> String {
     parts.collect::<Vec<_>>().join("\n")
 }
 
-fn details(check: &Judgement) -> Vec<String> {
+fn details(check: &CheckResult) -> Vec<String> {
     let (sentences, mut rows) = (check.sentences(), check.layer_rows());
     let mut parts = Vec::new();
     if !sentences.is_empty() {

@@ -1,19 +1,14 @@
-//! The gate's results in each format. The sentences here hold names from users' files, unescaped.
+//! The gate's results in each format.
 
 mod github;
+mod json;
 mod junit;
 mod markdown;
+mod sentences;
 mod text;
+mod wording;
 
-use super::compare::{Change, Comparison};
-use super::judge::Judgement;
-use super::profile::Footprint;
-use super::{Results, Standing};
-use crate::units::{Bytes, spell};
-
-/// How many layers, and how many findings, are shown for a check. JSON has them all.
-const MOST_LAYERS: usize = 6;
-const MOST_FINDINGS: usize = 3;
+use super::results::Results;
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug, Default)]
 pub(crate) enum Format {
@@ -31,156 +26,9 @@ pub(crate) enum Format {
 pub(crate) fn render(results: &Results, format: Format) -> String {
     match format {
         Format::Text => text::render(results),
-        Format::Json => crate::report::json(results),
+        Format::Json => json::render(results),
         Format::Markdown => markdown::render(results),
         Format::Github => github::render(results),
         Format::Junit => junit::render(results),
-    }
-}
-
-impl Standing {
-    fn word(self) -> &'static str {
-        match self {
-            Self::Pass => "PASS",
-            Self::Fail => "FAIL",
-            Self::Error => "ERROR",
-        }
-    }
-}
-
-impl Results {
-    fn count(&self, status: Standing) -> usize {
-        self.checks.iter().filter(|check| check.status == status).count()
-    }
-
-    /// `1 failed, 3 passed; compared with main.`
-    fn summary(&self) -> String {
-        let words =
-            [(Standing::Error, "could not be analysed"), (Standing::Fail, "failed"), (Standing::Pass, "passed")];
-        let counts = words.iter().filter(|(status, _)| self.count(*status) > 0);
-        let counts: Vec<String> = counts.map(|(status, word)| format!("{} {word}", self.count(*status))).collect();
-        match self.compared_with.join(" and ") {
-            base if base.is_empty() => format!("{}.", counts.join(", ")),
-            base => format!("{}; compared with {base}.", counts.join(", ")),
-        }
-    }
-}
-
-impl Judgement {
-    /// `unet.onnx [train on t4]`
-    fn title(&self) -> String {
-        match self.label.as_str() {
-            "" | "default" => self.path.clone(),
-            label => format!("{} [{label}]", self.path),
-        }
-    }
-
-    /// `batch 4, 512x512`
-    fn shape(&self) -> String {
-        self.batch.zip(self.size.as_ref()).map(|(batch, size)| shape(batch, size)).unwrap_or_default()
-    }
-
-    /// `2.10 GiB (+12.5%)`
-    fn allocated(&self) -> String {
-        let growth = self.base.as_ref().map(|base| percent(base.growth)).or(self.new.then(|| "new".to_owned()));
-        let growth = growth.map(|growth| format!(" ({growth})")).unwrap_or_default();
-        self.peak.map(|peak| format!("{}{growth}", peak.allocated)).unwrap_or_default()
-    }
-
-    /// `2.60 GiB of 20.00 GiB`
-    fn device(&self) -> String {
-        let budget = self.budget.map(|budget| format!(" of {budget}")).unwrap_or_default();
-        self.peak.map(|peak| format!("{}{budget}", peak.device)).unwrap_or_default()
-    }
-
-    /// `12 (was 16)`
-    fn largest(&self) -> String {
-        match (self.largest_batch, self.base.as_ref().and_then(|base| base.figures.largest_batch)) {
-            (Some(now), Some(before)) if now != before => format!("{now} (was {before})"),
-            (now, _) => now.map(|now| now.to_string()).unwrap_or_default(),
-        }
-    }
-
-    /// The figures on one line; empty if there are none.
-    fn figures(&self) -> String {
-        let parts = [
-            ("", self.verdict.map(|verdict| verdict.to_string()).unwrap_or_default()),
-            ("", self.shape()),
-            ("allocated ", self.allocated()),
-            ("device ", self.device()),
-            ("largest batch ", self.largest()),
-        ];
-        let parts =
-            parts.iter().filter(|(_, figure)| !figure.is_empty()).map(|(name, figure)| format!("{name}{figure}"));
-        parts.collect::<Vec<_>>().join("; ")
-    }
-
-    /// Why it does not pass, what the comparison rests on, and what is to blame.
-    fn sentences(&self) -> Vec<String> {
-        let mut sentences: Vec<String> =
-            self.problems.iter().map(|problem| format!("{} [{}]", problem.message, problem.rule)).collect();
-        sentences.extend(self.notes.iter().cloned());
-        if let Some(base) = &self.base {
-            sentences.extend(base.path.as_ref().map(|path| format!("It was {path}.")));
-            let before = shape(base.figures.batch, &base.figures.size);
-            sentences.extend((before != self.shape()).then(|| format!("The base ran at {before}.")));
-            let first = base.first_change.as_ref().filter(|_| base.layers.len() > 1);
-            sentences.extend(first.map(|layer| format!("The first layer that changed is {layer}.")));
-        }
-        if self.status == Standing::Fail && self.base.as_ref().is_none_or(|base| base.layers.is_empty()) {
-            sentences.extend(self.findings.iter().take(MOST_FINDINGS).map(|finding| finding.message.clone()));
-        }
-        sentences
-    }
-
-    /// The change, the layer and what happened to it, for the layers that changed most.
-    fn layer_rows(&self) -> Vec<Vec<String>> {
-        let Some(Comparison { layers, .. }) = &self.base else { return Vec::new() };
-        let (shown, rest) = layers.split_at(if layers.len() > MOST_LAYERS + 1 { MOST_LAYERS } else { layers.len() });
-        let mut rows: Vec<_> =
-            shown.iter().map(|change| vec![signed(change.change), change.layer.clone(), happening(change)]).collect();
-        let total = rest.iter().fold(0, |total: i64, change| total.saturating_add(change.change));
-        rows.extend(
-            (!rest.is_empty()).then(|| vec![signed(total), format!("{} more layers", rest.len()), String::new()]),
-        );
-        rows
-    }
-
-    /// Everything about a check, for the formats that take plain lines.
-    fn lines(&self) -> Vec<String> {
-        let layers = self.layer_rows().into_iter().map(|row| row.join("  ").trim_end().to_owned());
-        let lines = self.sentences().into_iter().chain(layers).chain([self.figures()]).filter(|line| !line.is_empty());
-        lines.map(|line| crate::report::escape::terminal(&line).into_owned()).collect()
-    }
-}
-
-fn shape(batch: u64, size: &[u64]) -> String {
-    if size.is_empty() { format!("batch {batch}") } else { format!("batch {batch}, {}", spell(size)) }
-}
-
-pub(super) fn percent(growth: f64) -> String {
-    match growth * 100.0 {
-        0.0 => "unchanged".to_owned(),
-        small if small.abs() < 0.1 => format!("{small:+.3}%"),
-        percent => format!("{percent:+.1}%"),
-    }
-}
-
-fn signed(change: i64) -> String {
-    format!("{}{}", if change < 0 { '-' } else { '+' }, Bytes(change.unsigned_abs()))
-}
-
-/// `convolution: weight 16x8x3x3 -> 64x8x3x3, output 4x16x32x32 -> 4x64x32x32`
-fn happening(change: &Change) -> String {
-    let shapes = |layer: &Footprint| [("weight", layer.weight.clone()), ("output", layer.output.clone())];
-    match (&change.old, &change.new) {
-        (Some(old), Some(new)) => {
-            let differing = shapes(old).into_iter().zip(shapes(new)).filter(|(before, after)| before != after);
-            let parts: Vec<String> =
-                differing.map(|((what, before), (_, after))| format!("{what} {before} -> {after}")).collect();
-            if parts.is_empty() { new.op.clone() } else { format!("{}: {}", new.op, parts.join(", ")) }
-        }
-        (None, Some(new)) => format!("{}: added, output {}", new.op, new.output),
-        (old, None) => format!("{}: removed", old.as_ref().map_or("", |old| &old.op)),
     }
 }

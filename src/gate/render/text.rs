@@ -1,6 +1,6 @@
 //! For a terminal or a job's log.
 
-use crate::gate::{Results, Standing};
+use crate::gate::results::{Results, Status};
 use crate::plan::Verdict;
 use crate::report::escape::terminal;
 use crate::report::table;
@@ -11,7 +11,7 @@ pub(super) fn render(results: &Results) -> String {
     let mut page = Page::default();
     for check in &results.checks {
         let figures = Some(check.figures()).filter(|figures| !figures.is_empty());
-        page.verbatim(&label(check.status), [plain(&check.title())].into_iter().chain(figures));
+        page.verbatim(&label(check.status()), [plain(&check.title())].into_iter().chain(figures));
         let (sentences, rows) = (check.sentences(), check.layer_rows());
         page.section("", sentences.iter().map(|sentence| plain(sentence)));
         let rows: Vec<Vec<String>> = rows.iter().map(|row| row.iter().map(|cell| plain(cell)).collect()).collect();
@@ -25,11 +25,11 @@ pub(super) fn render(results: &Results) -> String {
     format!("{}\n{}\n", page.finish(), plain(&results.summary()))
 }
 
-fn label(status: Standing) -> String {
+fn label(status: Status) -> String {
     let like = match status {
-        Standing::Pass => Verdict::Fits,
-        Standing::Fail => Verdict::Oom,
-        Standing::Error => Verdict::Unknown,
+        Status::Pass => Verdict::Fits,
+        Status::Fail => Verdict::Oom,
+        Status::Error => Verdict::Unknown,
     };
     paint(verdict_style(Some(like)), status.word())
 }

@@ -1,0 +1,12 @@
+//! The one place where the gate opens a model's file.
+
+use std::path::Path;
+
+use crate::error::Result;
+use crate::model::Model;
+
+/// Opens `file` under `name`, the path that the gate's file gives, so that reports are the same from any folder.
+pub(super) fn load(name: &str, file: &Path) -> Result<Model> {
+    let graph = crate::onnx::strip(file).map_err(|error| error.at(name))?;
+    Model::from_bytes(name, graph)
+}

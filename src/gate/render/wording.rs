@@ -1,0 +1,152 @@
+//! The pieces of text that the formats share. They hold names from users' files, unescaped.
+
+use super::sentences::{note_sentence, percent, problem_sentence};
+use crate::gate::compare::{Change, Comparison};
+use crate::gate::profile::Footprint;
+use crate::gate::results::{CheckResult, Results, Status};
+use crate::units::{Bytes, spell};
+
+/// How many layers, and how many findings, are shown for a check. JSON has them all.
+const MOST_LAYERS: usize = 6;
+const MOST_FINDINGS: usize = 3;
+
+impl Status {
+    pub(super) fn word(self) -> &'static str {
+        match self {
+            Self::Pass => "PASS",
+            Self::Fail => "FAIL",
+            Self::Error => "ERROR",
+        }
+    }
+}
+
+impl Results {
+    /// `1 failed, 3 passed; compared with main.`
+    pub(super) fn summary(&self) -> String {
+        let words = [(Status::Error, "could not be analysed"), (Status::Fail, "failed"), (Status::Pass, "passed")];
+        let counts = words.iter().filter(|(status, _)| self.count(*status) > 0);
+        let counts: Vec<String> = counts.map(|(status, word)| format!("{} {word}", self.count(*status))).collect();
+        match self.compared_with.join(" and ") {
+            base if base.is_empty() => format!("{}.", counts.join(", ")),
+            base => format!("{}; compared with {base}.", counts.join(", ")),
+        }
+    }
+}
+
+impl CheckResult {
+    /// `unet.onnx [train on t4]`
+    pub(super) fn title(&self) -> String {
+        match self.label.as_str() {
+            "" | "default" => self.path.clone(),
+            label => format!("{} [{label}]", self.path),
+        }
+    }
+
+    /// `batch 4, 512x512`
+    pub(super) fn shape(&self) -> String {
+        self.report
+            .as_ref()
+            .map(|report| shape(report.scenario.run.batch, &report.scenario.run.size))
+            .unwrap_or_default()
+    }
+
+    /// `2.10 GiB (+12.5%)`
+    pub(super) fn allocated(&self) -> String {
+        let growth = self.base.as_ref().map(|base| percent(base.growth)).or(self.new.then(|| "new".to_owned()));
+        let growth = growth.map(|growth| format!(" ({growth})")).unwrap_or_default();
+        self.report.as_ref().map(|report| format!("{}{growth}", report.peak.allocated)).unwrap_or_default()
+    }
+
+    /// `2.60 GiB of 20.00 GiB`
+    pub(super) fn device(&self) -> String {
+        let budget = self.budget.map(|budget| format!(" of {budget}")).unwrap_or_default();
+        self.report.as_ref().map(|report| format!("{}{budget}", report.peak.device)).unwrap_or_default()
+    }
+
+    /// `12 (was 16)`
+    pub(super) fn largest(&self) -> String {
+        match (self.largest_batch(), self.base.as_ref().and_then(|base| base.figures.largest_batch)) {
+            (Some(now), Some(before)) if now != before => format!("{now} (was {before})"),
+            (now, _) => now.map(|now| now.to_string()).unwrap_or_default(),
+        }
+    }
+
+    /// The figures on one line; empty if there are none.
+    pub(super) fn figures(&self) -> String {
+        let parts = [
+            ("", self.verdict().map(|verdict| verdict.to_string()).unwrap_or_default()),
+            ("", self.shape()),
+            ("allocated ", self.allocated()),
+            ("device ", self.device()),
+            ("largest batch ", self.largest()),
+        ];
+        let parts =
+            parts.iter().filter(|(_, figure)| !figure.is_empty()).map(|(name, figure)| format!("{name}{figure}"));
+        parts.collect::<Vec<_>>().join("; ")
+    }
+
+    /// Why it does not pass, what the comparison rests on, and what is to blame.
+    pub(super) fn sentences(&self) -> Vec<String> {
+        let mut sentences: Vec<String> = self
+            .problems
+            .iter()
+            .map(|problem| format!("{} [{}]", problem_sentence(self, problem), problem.rule()))
+            .collect();
+        sentences.extend(self.notes.iter().map(|note| note_sentence(self, note)));
+        if let Some(base) = &self.base {
+            sentences.extend(base.path.as_ref().map(|path| format!("It was {path}.")));
+            let before = shape(base.figures.batch, &base.figures.size);
+            sentences.extend((before != self.shape()).then(|| format!("The base ran at {before}.")));
+            let first = base.first_change.as_ref().filter(|_| base.layers.len() > 1);
+            sentences.extend(first.map(|layer| format!("The first layer that changed is {layer}.")));
+        }
+        if self.status() == Status::Fail && self.base.as_ref().is_none_or(|base| base.layers.is_empty()) {
+            let findings = self.report.iter().flat_map(|report| &report.findings);
+            sentences.extend(findings.take(MOST_FINDINGS).map(|finding| finding.message.clone()));
+        }
+        sentences
+    }
+
+    /// The change, the layer and what happened to it, for the layers that changed most.
+    pub(super) fn layer_rows(&self) -> Vec<Vec<String>> {
+        let Some(Comparison { layers, .. }) = &self.base else { return Vec::new() };
+        let (shown, rest) = layers.split_at(if layers.len() > MOST_LAYERS + 1 { MOST_LAYERS } else { layers.len() });
+        let mut rows: Vec<_> =
+            shown.iter().map(|change| vec![signed(change.change), change.layer.clone(), happening(change)]).collect();
+        let total = rest.iter().fold(0, |total: i64, change| total.saturating_add(change.change));
+        rows.extend(
+            (!rest.is_empty()).then(|| vec![signed(total), format!("{} more layers", rest.len()), String::new()]),
+        );
+        rows
+    }
+
+    /// Everything about a check, for the formats that take plain lines.
+    pub(super) fn lines(&self) -> Vec<String> {
+        let layers = self.layer_rows().into_iter().map(|row| row.join("  ").trim_end().to_owned());
+        let lines = self.sentences().into_iter().chain(layers).chain([self.figures()]).filter(|line| !line.is_empty());
+        lines.map(|line| crate::report::escape::terminal(&line).into_owned()).collect()
+    }
+}
+
+fn shape(batch: u64, size: &[u64]) -> String {
+    if size.is_empty() { format!("batch {batch}") } else { format!("batch {batch}, {}", spell(size)) }
+}
+
+fn signed(change: i64) -> String {
+    format!("{}{}", if change < 0 { '-' } else { '+' }, Bytes(change.unsigned_abs()))
+}
+
+/// `convolution: weight 16x8x3x3 -> 64x8x3x3, output 4x16x32x32 -> 4x64x32x32`
+fn happening(change: &Change) -> String {
+    let shapes = |layer: &Footprint| [("weight", layer.weight.clone()), ("output", layer.output.clone())];
+    match (&change.old, &change.new) {
+        (Some(old), Some(new)) => {
+            let differing = shapes(old).into_iter().zip(shapes(new)).filter(|(before, after)| before != after);
+            let parts: Vec<String> =
+                differing.map(|((what, before), (_, after))| format!("{what} {before} -> {after}")).collect();
+            if parts.is_empty() { new.op.clone() } else { format!("{}: {}", new.op, parts.join(", ")) }
+        }
+        (None, Some(new)) => format!("{}: added, output {}", new.op, new.output),
+        (old, None) => format!("{}: removed", old.as_ref().map_or("", |old| &old.op)),
+    }
+}
