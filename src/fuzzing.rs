@@ -16,7 +16,7 @@ pub fn model(bytes: &[u8]) {
         run.framework = Some(framework);
         run.channels_last = framework == Framework::Pytorch && has(4);
         run.keras = (framework == Framework::Tensorflow && has(4)).then_some(Keras::Three);
-        let Ok(planner) = Planner::new(&model, &run) else { continue };
+        let Ok(planner) = Planner::new(model.workload(), &run) else { continue };
         let Ok(outcome) = planner.outcome(&run) else { continue };
         if let Ok(found) = planner.report(&run, &outcome) {
             assert!(found.peak.tensors <= found.peak.allocated && found.peak.allocated <= found.peak.reserved);

@@ -17,6 +17,7 @@
 //! ```
 
 mod allocator;
+mod api;
 mod cards;
 #[doc(hidden)]
 pub mod cli;
@@ -26,6 +27,7 @@ mod explain;
 pub mod fuzzing;
 mod gate;
 mod graph;
+mod guess;
 mod index;
 mod kernels;
 mod model;
@@ -39,14 +41,13 @@ mod runtime;
 mod shape;
 mod trace;
 mod units;
+mod workload;
 
+pub use api::{check, largest_batch, largest_size, sweep};
 pub use error::{Error, ErrorKind, Result};
 pub use explain::{Cause, Explanation, explain};
 pub use model::Model;
-pub use plan::{
-    Axis, Finding, LargestBatch, LargestSize, Peak, Remedy, Report, Sweep, SweepRun, Verdict, check, largest_batch,
-    largest_size, sweep,
-};
+pub use plan::{Axis, Finding, LargestBatch, LargestSize, Peak, Remedy, Report, Sweep, SweepRun, Verdict};
 pub use run::{
     Activations, ConvWorkspace, FoldedNorm, Framework, InputLayout, InputShape, Keras, Loss, Mode, Optimizer,
     Precision, Run, Share, Size,

@@ -10,7 +10,7 @@ use crate::units::MIB;
 /// `kMinAllocationSize`: every request is rounded up to a multiple of it.
 const MIN_CHUNK: u64 = 256;
 /// `kMaxInternalFragmentation`: a chunk under twice the request is split only if it would waste this much.
-const MOST_WASTE: u64 = 128 * MIB;
+pub(super) const MOST_WASTE: u64 = 128 * MIB;
 /// The first region under memory growth.
 const FIRST_REGION: u64 = 2 * MIB;
 

@@ -8,7 +8,7 @@ mod free_list;
 #[cfg(test)]
 mod tests;
 
-use crate::trace::{BufferId, Event, Kind, Trace};
+use crate::trace::{BufferId, Kind, Trace};
 use bfc::Bfc;
 use blocks::{BlockId, Blocks};
 use caching::Caching;
@@ -26,6 +26,23 @@ pub(crate) enum Allocator {
     Expandable,
     /// TensorFlow's best-fit allocator; `growth` is `set_memory_growth`.
     Bfc { growth: bool },
+}
+
+impl Allocator {
+    /// Whether `replay` got through, and would go the same way in any capacity from `capacity` up.
+    pub fn is_unconstrained(self, replay: &Replay, capacity: u64) -> bool {
+        let met_no_limit = replay.failure.is_none() && replay.retries == 0 && replay.refused.is_empty();
+        met_no_limit
+            && match self {
+                Self::Caching | Self::Expandable => replay.reserved <= capacity,
+                // The free end of the pool must be a worse fit than every hole, and always be split.
+                Self::Bfc { growth: false } => {
+                    capacity.saturating_sub(replay.reserved) >= replay.reserved.max(bfc::MOST_WASTE)
+                }
+                // The last region is clipped to the limit, so the limit decides its size.
+                Self::Bfc { growth: true } => false,
+            }
+    }
 }
 
 /// The outcome of a replay. If it failed, the peaks are those reached before the failure.
@@ -84,41 +101,37 @@ trait Heap {
 fn run<H: Heap>(trace: &Trace, mut heap: H) -> Replay {
     let mut replay = Replay::default();
     let mut placed: Vec<Option<BlockId>> = vec![None; trace.buffers.len()];
-    let (mut tensors, mut allocated) = (0, 0);
-    let tensor_bytes = |id| Some(trace.buffer(id)).filter(|buffer| buffer.kind.is_tensor()).map_or(0, |b| b.bytes);
-    for (index, &event) in trace.events.iter().enumerate() {
-        match event {
-            Event::Allocate(id) if trace.buffer(id).bytes == 0 => {}
-            Event::Allocate(id) => match heap.allocate(trace.buffer(id).bytes) {
-                Some(block) => {
-                    placed[id] = Some(block);
-                    tensors += tensor_bytes(id);
-                    allocated += heap.blocks()[block].size;
-                    replay.tensors = replay.tensors.max(tensors);
-                    replay.reserved = replay.reserved.max(heap.reserved());
-                    if allocated > replay.allocated {
-                        (replay.allocated, replay.peak_event) = (allocated, index);
-                    }
+    let mut allocated = 0;
+    for level in trace.levels(|buffer| buffer.kind.is_tensor()).filter(|level| level.buffer.bytes > 0) {
+        let (event, id, buffer) = (level.event, level.id, level.buffer);
+        if !level.allocates {
+            if let Some(block) = placed[id].take() {
+                allocated -= heap.blocks()[block].size;
+                heap.free(block);
+            }
+            continue;
+        }
+        match heap.allocate(buffer.bytes) {
+            Some(block) => {
+                placed[id] = Some(block);
+                allocated += heap.blocks()[block].size;
+                replay.tensors = replay.tensors.max(level.total);
+                replay.reserved = replay.reserved.max(heap.reserved());
+                if allocated > replay.allocated {
+                    (replay.allocated, replay.peak_event) = (allocated, event);
                 }
-                None if trace.buffer(id).kind == Kind::Workspace => replay.refused.push(id),
-                None => {
-                    replay.failure = Some(Failure {
-                        event: index,
-                        buffer: id,
-                        requested: H::printed_size(trace.buffer(id).bytes),
-                        allocated,
-                        reserved: heap.reserved(),
-                        largest_free: heap.largest_free(),
-                    });
-                    break;
-                }
-            },
-            Event::Free(id) => {
-                if let Some(block) = placed[id].take() {
-                    tensors -= tensor_bytes(id);
-                    allocated -= heap.blocks()[block].size;
-                    heap.free(block);
-                }
+            }
+            None if buffer.kind == Kind::Workspace => replay.refused.push(id),
+            None => {
+                replay.failure = Some(Failure {
+                    event,
+                    buffer: id,
+                    requested: H::printed_size(buffer.bytes),
+                    allocated,
+                    reserved: heap.reserved(),
+                    largest_free: heap.largest_free(),
+                });
+                break;
             }
         }
     }

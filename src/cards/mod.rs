@@ -10,7 +10,7 @@ mod tests;
 use std::sync::LazyLock;
 
 pub(crate) use detect::detect;
-pub(crate) use overhead::Breakdown;
+pub(crate) use overhead::{Breakdown, Overhead};
 
 use crate::error::{Error, Result};
 use names::Spelling;

@@ -4,7 +4,6 @@ use serde::Serialize;
 
 use super::Card;
 use crate::cards::Architecture;
-use crate::run::Framework;
 use crate::units::{Bytes, GIB, KIB, MIB};
 
 /// The idle context is this plus a stack for every thread that the card can hold: a fit to public
@@ -45,31 +44,28 @@ pub(super) fn driver(architecture: Architecture, total: u64) -> u64 {
     bytes.min(total)
 }
 
-/// `MinSystemMemory` in `tensorflow/core/common_runtime/gpu/gpu_device.cc`.
-fn tensorflow_reserve(architecture: Architecture, free: u64) -> u64 {
-    let mib = match architecture.0 {
-        _ if free < 2 * GIB => 225,
-        ..70 => 500,
-        70..80 => 1050,
-        80..90 => 1536,
-        _ => 1800,
-    };
-    if mib * MIB < free { mib * MIB } else { 0 }
+/// What a framework holds back from its own allocator.
+pub(crate) trait Overhead {
+    /// Its libraries' kernels and handles, unless they come out of its reserve.
+    fn libraries(&self, card: &Card) -> u64;
+
+    /// What it leaves alone of the `free` bytes that it finds.
+    fn reserve(&self, card: &Card, free: u64) -> u64;
 }
 
 impl Card {
     /// What a working process holds outside the allocator: the driver's share, the context and the libraries.
-    pub fn context(&self, _framework: Framework) -> u64 {
+    pub fn context(&self) -> u64 {
         self.driver + self.idle_context() + self.libraries()
     }
 
     /// What the framework's allocator may use when nothing else runs on the card.
-    pub fn capacity(&self, framework: Framework) -> u64 {
+    pub fn capacity(&self, framework: &dyn Overhead) -> u64 {
         self.breakdown(framework).usable.0
     }
 
     /// How [`Self::capacity`] comes about.
-    pub fn breakdown(&self, framework: Framework) -> Breakdown {
+    pub fn breakdown(&self, framework: &dyn Overhead) -> Breakdown {
         let mut left = self.total;
         let mut take = |bytes: u64| {
             let taken = bytes.min(left);
@@ -79,10 +75,8 @@ impl Card {
         let (driver, _) = take(self.driver);
         let (system, _) = take(if self.shared { JETSON_SYSTEM.min(self.total / 6 * 5) } else { 0 });
         let (context, free) = take(self.idle_context());
-        let (libraries, reserve) = match framework {
-            Framework::Pytorch => (take(self.libraries()).0, Bytes(0)),
-            Framework::Tensorflow => (Bytes(0), take(tensorflow_reserve(self.architecture, free)).0),
-        };
+        let (libraries, _) = take(framework.libraries(self));
+        let (reserve, _) = take(framework.reserve(self, free));
         Breakdown { total: Bytes(self.total), driver, system, context, libraries, reserve, usable: Bytes(left) }
     }
 
@@ -90,7 +84,8 @@ impl Card {
         (CONTEXT_BASE + CONTEXT_PER_THREAD * self.threads()).next_multiple_of(MIB)
     }
 
-    fn libraries(&self) -> u64 {
+    /// cuDNN's and cuBLAS's kernels and handles.
+    pub fn libraries(&self) -> u64 {
         let hopper = if (90..110).contains(&self.architecture.0) { HOPPER_LIBRARIES } else { 0 };
         (LIBRARIES_BASE + LIBRARIES_PER_THREAD * self.threads() + hopper).next_multiple_of(MIB)
     }

@@ -1,16 +1,16 @@
 use super::detect::{choose, jetson, slice};
 use super::{all, find};
-use crate::run::Framework::{Pytorch, Tensorflow};
+use crate::runtime::{PYTORCH, TENSORFLOW};
 use crate::units::MIB;
 
 #[test]
 fn every_card_is_found_by_its_id_and_has_room() {
     for card in all() {
         assert_eq!(find(&card.id).unwrap().id, card.id);
-        assert!((1..card.total).contains(&card.capacity(Pytorch)), "{}", card.id);
-        assert!((1..card.total).contains(&card.capacity(Tensorflow)), "{}", card.id);
+        assert!((1..card.total).contains(&card.capacity(PYTORCH)), "{}", card.id);
+        assert!((1..card.total).contains(&card.capacity(TENSORFLOW)), "{}", card.id);
         if !card.shared {
-            assert_eq!(card.capacity(Pytorch) + card.context(Pytorch), card.total, "{}", card.id);
+            assert_eq!(card.capacity(PYTORCH) + card.context(), card.total, "{}", card.id);
         }
         if card.id != "k80" {
             assert_eq!(find(&card.name).unwrap().id, card.id);
@@ -86,7 +86,7 @@ fn tensorflow_limits_match_real_logs() {
         ("l4", 20967),
         ("h100", 78763),
     ] {
-        let limit = find(name).unwrap().capacity(Tensorflow) as f64 / MIB as f64;
+        let limit = find(name).unwrap().capacity(TENSORFLOW) as f64 / MIB as f64;
         assert!((limit / f64::from(mib) - 1.0).abs() < 0.025, "{name}: {limit} against {mib}");
     }
 }
@@ -95,7 +95,7 @@ fn tensorflow_limits_match_real_logs() {
 #[test]
 fn contexts_match_real_cards() {
     for (name, mib) in [("h100", 1273), ("l40s", 859)] {
-        assert!((find(name).unwrap().context(Pytorch) / MIB).abs_diff(mib) < 150, "{name}");
+        assert!((find(name).unwrap().context() / MIB).abs_diff(mib) < 150, "{name}");
     }
 }
 
@@ -112,9 +112,9 @@ fn the_visible_device_is_chosen_as_cuda_would() {
 
 #[test]
 fn a_reported_total_overrules_the_table() {
-    let capacity = |line| choose(line, "0", false).unwrap().capacity(Pytorch);
-    assert_eq!(capacity("GeForce RTX 2080 Ti, 11019, 0, GPU-a"), find("rtx2080ti").unwrap().capacity(Pytorch));
-    assert_eq!(capacity("NVIDIA A40, 49140, 0, GPU-a, 8.6"), find("a40").unwrap().capacity(Pytorch) + 3072 * MIB);
+    let capacity = |line| choose(line, "0", false).unwrap().capacity(PYTORCH);
+    assert_eq!(capacity("GeForce RTX 2080 Ti, 11019, 0, GPU-a"), find("rtx2080ti").unwrap().capacity(PYTORCH));
+    assert_eq!(capacity("NVIDIA A40, 49140, 0, GPU-a, 8.6"), find("a40").unwrap().capacity(PYTORCH) + 3072 * MIB);
     assert!(capacity("NVIDIA GeForce RTX 4090, 49140, 0, GPU-a, 8.9") > 47_000 * MIB);
 }
 

@@ -60,7 +60,7 @@ pub(super) fn run(args: Args) -> Result<Answer> {
     let text = || report::check::text(&report, &outcome.timeline());
     let html = || {
         let inventory = planner.inventory(&run, &outcome, At::Peak)?;
-        Ok(report::html::check(&report, &outcome.timeline(), &inventory, &outcome.step.network))
+        Ok(report::html::check(&report, &outcome.timeline(), &inventory, &outcome.step.trace.sites))
     };
     let text = match args.format {
         Format::Text => text(),
@@ -73,7 +73,7 @@ pub(super) fn run(args: Args) -> Result<Answer> {
 
 /// Plans for the card that the run names, or else for this machine's.
 pub(super) fn planner<'a>(model: &'a Model, run: &Run) -> Result<Planner<'a>> {
-    Planner::on(model, run, Budget::card_of(run, cards::detect)?)
+    Planner::on(model.workload(), run, Budget::card_of(run, cards::detect)?)
 }
 
 pub(super) fn status(verdict: Option<Verdict>) -> Status {

@@ -7,7 +7,7 @@ use super::{Answer, Status};
 use crate::cards::{self, Breakdown, Card};
 use crate::error::Result;
 use crate::report::{self, escape, table};
-use crate::run::Framework;
+use crate::runtime::{PYTORCH, TENSORFLOW};
 use crate::units::{Bytes, MIB};
 
 /// List the known cards, and how much of each PyTorch and TensorFlow can use
@@ -72,7 +72,7 @@ fn list(cards: &[Card]) -> String {
     let rows = cards.iter().map(|card| {
         let usable = |framework| format!("{}{}", if card.shared { "~" } else { "" }, Bytes(card.capacity(framework)));
         let (id, name, total) = (card.id.clone(), card.name.clone(), Bytes(card.total).to_string());
-        vec![id, name, capability(card), total, usable(Framework::Pytorch), usable(Framework::Tensorflow)]
+        vec![id, name, capability(card), total, usable(PYTORCH), usable(TENSORFLOW)]
     });
     format!(
         "{}\nThe last two columns are what each framework's allocator can use on Linux, with the card to itself.\n\
@@ -88,7 +88,7 @@ fn compare(cards: &[Card]) -> String {
     let part = |label, framework, part: fn(Breakdown) -> Bytes| {
         row(label, &|card| format!("{} MiB", part(card.breakdown(framework)).0 / MIB))
     };
-    let (torch, tensorflow) = (Framework::Pytorch, Framework::Tensorflow);
+    let (torch, tensorflow) = (PYTORCH, TENSORFLOW);
     let any_shared = cards.iter().any(|card| card.shared);
     let rows = [
         Some(row("", &|card| escape::terminal(&card.name).into_owned())),
@@ -136,8 +136,8 @@ fn json(cards: &[Card]) -> String {
         total: card.total,
         shared: card.shared,
         in_use: card.in_use,
-        pytorch: card.breakdown(Framework::Pytorch),
-        tensorflow: card.breakdown(Framework::Tensorflow),
+        pytorch: card.breakdown(PYTORCH),
+        tensorflow: card.breakdown(TENSORFLOW),
     });
     report::json(&serde_json::json!({ "gpus": entries.collect::<Vec<_>>() }))
 }

@@ -54,7 +54,7 @@ enum Format {
 struct Listing<'a> {
     tensors: Vec<Tensor<'a>>,
     unknown: Vec<Unknown<'a>>,
-    assumptions: &'a [String],
+    assumptions: Vec<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -79,8 +79,8 @@ struct Unknown<'a> {
 pub(super) fn run(args: Args) -> Result<Answer> {
     let model = Model::open(&args.model)?;
     let Args { batch, size, input, input_layout, .. } = args;
-    let shapes = model.shapes(&Run { batch, size, input, input_layout, ..Run::default() })?;
-    let listing = Listing::new(model.graph(), &shapes);
+    let shapes = model.onnx().shapes(&Run { batch, size, input, input_layout, ..Run::default() })?;
+    let listing = Listing::new(&model.onnx().graph, &shapes);
     let text = match args.format {
         Format::Text => listing.text(),
         Format::Json => report::json(&listing),
@@ -104,7 +104,11 @@ impl<'a> Listing<'a> {
         });
         let unknown = shapes.unknown.iter().map(|(id, reason)| (graph.node(*id), reason));
         let unknown = unknown.map(|(node, reason)| Unknown { node: &node.name, op: &node.op, reason });
-        Self { tensors: tensors.collect(), unknown: unknown.collect(), assumptions: &shapes.assumptions }
+        Self {
+            tensors: tensors.collect(),
+            unknown: unknown.collect(),
+            assumptions: shapes.guesses.iter().map(|guess| guess.text.as_str()).collect(),
+        }
     }
 
     /// The name comes last, as it can be very long.
@@ -118,7 +122,7 @@ impl<'a> Listing<'a> {
             table::lines(&[header].into_iter().chain(self.tensors.iter().map(row)).collect::<Vec<_>>(), "<");
         let unknown =
             self.unknown.iter().map(|Unknown { node, op, reason }| format!("Unknown: node '{node}' ({op}): {reason}."));
-        let notes: Vec<String> = unknown.chain(self.assumptions.iter().cloned()).collect();
+        let notes: Vec<String> = unknown.chain(self.assumptions.iter().map(|&text| text.to_owned())).collect();
         lines.extend(notes.first().map(|_| String::new()));
         lines.extend(notes.iter().map(|note| escape::terminal(note).into_owned()));
         lines.join("\n") + "\n"

@@ -68,7 +68,7 @@ pub(super) fn run(args: Args) -> Result<Answer> {
     let outcome = progress::spinning("replaying", || planner.outcome(&run))?;
     let mut inventory = planner.inventory(&run, &outcome, args.at)?;
     if let Some(grouping) = args.by {
-        inventory.group(&outcome.step.network, grouping, args.depth.unwrap_or(1).into());
+        inventory.group(&outcome.step.trace.sites, grouping, args.depth.unwrap_or(1).into());
     }
     let for_programs = args.top.unwrap_or(usize::MAX);
     let for_people = if args.all || args.top.is_some() { for_programs } else { USUAL_ROWS };

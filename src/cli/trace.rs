@@ -21,7 +21,7 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args) -> Result<Answer> {
-    let step = Model::open(&args.model)?.step(&args.run.into(), Architecture(86))?;
+    let step = Model::open(&args.model)?.workload().step(&args.run.into(), Architecture(86))?;
     let mut text = String::new();
     for (index, event) in step.trace.events.iter().enumerate() {
         let (sign, id) = match *event {
@@ -30,14 +30,14 @@ pub(super) fn run(args: Args) -> Result<Answer> {
         };
         let buffer = step.trace.buffer(id);
         let now = step.trace.activity_at(index);
-        let layer = escape::terminal(now.layer.map_or("", |layer| &step.network.layer(layer).name));
+        let layer = escape::terminal(step.trace.layer_name(now.layer).unwrap_or_default());
         let (bytes, shape, role) = (buffer.bytes, spell(&buffer.shape), buffer.role);
         let _ = writeln!(
             text,
             "{sign}{bytes}\t{}\t{:?}\t{layer}\t{}\t{role} {shape}\t#{}",
             now.step,
             now.phase,
-            now.operation,
+            step.trace.sites.operation(now.operation).unwrap_or_default(),
             id.index()
         );
     }

@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::model::{Model, Step};
-use crate::network::{Layer, Origin};
+use crate::model::Model;
 use crate::plan::{Outcome, Peak, Planner, Report};
 use crate::run::Run;
-use crate::trace::Kind;
+use crate::trace::{Kind, Site};
 use crate::units::{Bytes, spell};
+use crate::workload::Outline;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Profile {
@@ -64,10 +64,10 @@ pub(super) struct Analysis<'a> {
 
 impl<'a> Analysis<'a> {
     pub fn new(model: &'a Model, run: &Run) -> Result<Self> {
-        let planner = Planner::new(model, run)?;
+        let planner = Planner::new(model.workload(), run)?;
         let outcome = planner.outcome(run)?;
         let report = planner.diagnosis(run, &outcome);
-        let profile = outcome.step.gaps.is_empty().then(|| Profile::new(&planner, run, &outcome));
+        let profile = outcome.step.gaps.is_empty().then(|| Profile::new(&planner, run, &outcome)).transpose()?;
         Ok(Self { planner, report, profile })
     }
 
@@ -86,42 +86,34 @@ impl Profile {
         analysis.profile.ok_or(gap)
     }
 
-    fn new(planner: &Planner, run: &Run, outcome: &Outcome) -> Self {
+    fn new(planner: &Planner, run: &Run, outcome: &Outcome) -> Result<Self> {
         let Outcome { step, peak, .. } = outcome;
         let figures = Figures {
-            batch: step.shapes.batch,
-            size: step.shapes.size.clone(),
+            batch: step.extent.batch,
+            size: step.extent.size.clone(),
             peak: (*peak).into(),
             largest_batch: planner.largest_batch(run).ok().map(|largest| largest.batch),
         };
-        let layers = step.network.layers.iter().zip(most_held(step)).filter(|&(_, bytes)| bytes > 0);
-        Self { figures, layers: layers.map(|(layer, bytes)| Footprint::new(step, layer, bytes)).collect() }
+        // An activation's gradient is booked to the layer that reads the activation, and a library's
+        // scratch space comes and goes with the card. Neither shows which layer changed.
+        let held =
+            step.trace.most_held_by_layers(|buffer| buffer.kind.is_tensor() && buffer.kind != Kind::ActivationGradient);
+        let outline = planner.workload.outline(run)?;
+        let layers = step.trace.sites.layers.iter().zip(held).enumerate().filter(|(_, (_, bytes))| *bytes > 0);
+        let footprint = |(index, (site, bytes))| Footprint::new(site, outline.as_ref(), index, Bytes(bytes));
+        Ok(Self { figures, layers: layers.map(footprint).collect() })
     }
 }
 
 impl Footprint {
-    fn new(step: &Step, layer: &Layer, bytes: u64) -> Self {
-        let tensor = |&id| step.network.tensor(id);
-        let weight = layer.inputs.iter().map(tensor).find(|tensor| tensor.origin == Origin::Parameter);
-        let [weight, output] = [weight, layer.outputs.first().map(tensor)]
-            .map(|tensor| tensor.and_then(|tensor| tensor.shape_in(&step.shapes)).map(spell).unwrap_or_default());
-        Self { name: layer.name.clone(), op: layer.op.name().to_owned(), weight, output, bytes: Bytes(bytes) }
+    fn new(site: &Site, outline: Option<&Outline>, layer: usize, bytes: Bytes) -> Self {
+        let tensors = outline.map(|Outline { layers, tensors, .. }| {
+            let weight = layers[layer].inputs.iter().map(|&input| &tensors[input]).find(|input| input.is_parameter);
+            [weight, layers[layer].outputs.first().map(|&output| &tensors[output])]
+        });
+        let [weight, output] = tensors
+            .unwrap_or_default()
+            .map(|tensor| tensor.and_then(|tensor| tensor.shape.as_deref()).map(spell).unwrap_or_default());
+        Self { name: site.name.clone(), op: site.family.to_string(), weight, output, bytes }
     }
-}
-
-/// For each layer, the most that its tensors hold at one time.
-fn most_held(step: &Step) -> Vec<u64> {
-    let mut held = vec![(0, 0); step.network.layers.len()];
-    for &event in &step.trace.events {
-        let (buffer, allocated) = step.trace.change(event);
-        // An activation's gradient is booked to the layer that reads the activation, and a library's
-        // scratch space comes and goes with the card. Neither shows which layer changed.
-        let is_own = buffer.kind.is_tensor() && buffer.kind != Kind::ActivationGradient;
-        if let Some(layer) = buffer.layer.filter(|_| is_own) {
-            let (now, most) = &mut held[layer];
-            *now = if allocated { *now + buffer.bytes } else { *now - buffer.bytes };
-            *most = (*now).max(*most);
-        }
-    }
-    held.into_iter().map(|(_, most)| most).collect()
 }

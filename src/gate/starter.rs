@@ -58,7 +58,7 @@ fn entry(folder: &Path, path: &str, gpu: &str) -> String {
     let model = load(path, &folder.join(path));
     match model.and_then(|model| first_run(&model, gpu)) {
         Ok((outcome, is_open)) => {
-            let (shapes, device) = (&outcome.step.shapes, outcome.peak.device);
+            let (shapes, device) = (&outcome.step.extent, outcome.peak.device);
             text += &format!("    batch: {}  # set this to the batch that you train with\n", shapes.batch);
             if !shapes.size.is_empty() {
                 let remark = if is_open { "  # a guess: the file leaves the size open" } else { "" };
@@ -75,8 +75,8 @@ fn entry(folder: &Path, path: &str, gpu: &str) -> String {
 /// The first run that works, and whether its size had to be guessed.
 fn first_run(model: &Model, gpu: &str) -> Result<(Outcome, bool)> {
     let mut run = Run { gpu: Some(gpu.to_owned()), ..Run::default() };
-    let planner = Planner::new(model, &run)?;
-    let declared = model.shaper().file_size(&run);
+    let planner = Planner::new(model.workload(), &run)?;
+    let declared = model.onnx().shaper.file_size(&run);
     let is_open = declared.contains(&None);
     let mut refusal = Error::option("give its size");
     // BatchNorm cannot train on one value for each channel, so a batch of 1 may be refused.

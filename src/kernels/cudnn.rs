@@ -4,7 +4,6 @@
 //! layers on ten cards. A workspace is nearly always a staged copy of the layer's tensors, or nothing.
 
 use crate::cards::Architecture;
-use crate::network::Window;
 use crate::units::DType;
 
 /// One convolution, described as a plain one: for a transposed layer, swap `input` and `output`,
@@ -13,7 +12,7 @@ pub(crate) struct Convolution<'a> {
     /// `[batch, channels, spatial...]`, whatever the layout in memory.
     pub input: &'a [u64],
     pub output: &'a [u64],
-    pub window: &'a Window,
+    pub kernel: &'a [u64],
     pub groups: u64,
     pub dtype: DType,
     pub channels_last: bool,
@@ -32,14 +31,14 @@ pub(crate) enum Pass {
 const WORTH_STAGING: u128 = 128;
 
 pub(crate) fn workspace(convolution: &Convolution<'_>, pass: Pass, architecture: Architecture) -> u64 {
-    let Convolution { input, output, window, groups, dtype, channels_last } = *convolution;
+    let Convolution { input, output, kernel, groups, dtype, channels_last } = *convolution;
     let count = |shape: &[u64]| shape.iter().fold(1u64, |count, &dim| count.saturating_mul(dim));
     let channels = |shape: &[u64]| shape.get(1).copied().unwrap_or(1);
-    let reach = count(&window.kernel).saturating_mul(channels(input) / groups.max(1));
+    let reach = count(kernel).saturating_mul(channels(input) / groups.max(1));
     let (x, y, w) = (count(input), count(output), reach.saturating_mul(channels(output)));
     let all = x.saturating_add(y);
     let is_worth_staging = u128::from(reach) * u128::from(y) >= WORTH_STAGING * u128::from(all);
-    let is_pointwise = count(&window.kernel) == 1;
+    let is_pointwise = count(kernel) == 1;
     let has_fast_tf32 = matches!(architecture.0, 80 | 90..120);
     let staged = match (dtype, architecture.0, channels_last) {
         // Depthwise kernels work in place.
@@ -67,14 +66,11 @@ pub(crate) fn workspace(convolution: &Convolution<'_>, pass: Pass, architecture:
 
 #[cfg(test)]
 mod tests {
-    use smallvec::smallvec;
-
     use super::*;
 
     /// cuDNN 9.28's answers for the forward pass of a 3x3 layer on 32x64x56x56, channels first.
     #[test]
     fn agrees_with_cudnn_on_a_resnet_layer() {
-        let window = Window { kernel: smallvec![3, 3], ..Window::default() };
         let shape = [32, 64, 56, 56];
         let cases = [
             (75, DType::Float32, 18_944),
@@ -86,7 +82,7 @@ mod tests {
         ];
         for (architecture, dtype, answer) in cases {
             let layer =
-                Convolution { input: &shape, output: &shape, window: &window, groups: 1, dtype, channels_last: false };
+                Convolution { input: &shape, output: &shape, kernel: &[3, 3], groups: 1, dtype, channels_last: false };
             let bytes = workspace(&layer, Pass::Forward, Architecture(architecture));
             assert!(bytes.abs_diff(answer) < 20_000, "{architecture} {dtype:?}: {bytes}");
         }

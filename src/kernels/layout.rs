@@ -126,7 +126,9 @@ impl Layout {
                     view.strides[new] = new_count.saturating_mul(base);
                     new_count = new_count.saturating_mul(shape[new]);
                 }
-                (new_count == old_count).then_some(())?;
+                if new_count != old_count {
+                    return None;
+                }
                 (base, old_count, new_count) = (self.strides[axis.saturating_sub(1)], 1, 1);
             }
         }

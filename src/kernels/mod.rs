@@ -2,6 +2,8 @@
 //!
 //! The rules are functions of shapes, strides, types and the card, so that any source of a trace can use them.
 
+pub(crate) mod convolution;
+pub(crate) mod cublas;
 pub(crate) mod cudnn;
 pub(crate) mod layout;
 pub(crate) mod reduction;

@@ -8,12 +8,14 @@ mod patterns;
 
 use smallvec::{SmallVec, smallvec};
 
-pub(crate) use op::{Binary, Interpolation, Op, Padding, Pooling, Reduction, Unary, Window};
+pub(crate) use op::{Binary, Interpolation, Op, Padding, Pooling, Reduction, Unary, Unknown, Window};
 
 use crate::graph::{NodeId, ValueId};
+use crate::guess::Guess;
 use crate::index::typed_index;
+use crate::run::Keras;
 use crate::shape::Shapes;
-use crate::trace::{Block, BlockId, LayerId};
+use crate::trace::{Block, BlockId, LayerId, Site, Sites};
 use crate::units::{DType, Dims};
 
 typed_index! {
@@ -33,10 +35,12 @@ pub(crate) struct Network {
     pub blocks: Vec<Block>,
     /// What was put back, and on what evidence, as sentences for the report.
     pub restored: Vec<String>,
-    /// What the file left open and how it was read, as sentences for the report.
-    pub guesses: Vec<String>,
-    /// The share of the peak by which those guesses could fall short.
-    pub doubt: f64,
+    /// What the file left open, and how it was read.
+    pub guesses: Vec<Guess>,
+    /// The version of Keras that built it, if the file shows one.
+    pub keras: Option<Keras>,
+    /// The nodes of the layer norms that Keras 2 runs through the kernel of batch norm.
+    pub borrows_batch_norm: Vec<NodeId>,
 }
 
 impl Network {
@@ -52,9 +56,26 @@ impl Network {
         &self.blocks[id]
     }
 
+    /// The names that a trace of the network needs.
+    pub fn sites(&self) -> Sites {
+        let site =
+            |layer: &Layer| Site { name: layer.name.clone(), family: layer.op.name().into(), block: layer.block };
+        Sites { layers: self.layers.iter().map(site).collect(), blocks: self.blocks.clone(), operations: Vec::new() }
+    }
+
     pub fn add_tensor(&mut self, tensor: Tensor) -> TensorId {
         self.tensors.push(tensor);
         TensorId::new(self.tensors.len() - 1)
+    }
+
+    /// The length of the bias of a convolution or a linear layer.
+    pub fn output_channels(&self, layer: &Layer, shapes: &Shapes) -> Option<u64> {
+        let result = self.tensor(*layer.outputs.first()?).shape_in(shapes)?;
+        match layer.op {
+            Op::Conv { .. } => result.get(1).copied(),
+            Op::Linear => result.last().copied(),
+            _ => None,
+        }
     }
 
     /// Adds a vector of weights or statistics that the file has lost.

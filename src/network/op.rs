@@ -104,8 +104,18 @@ pub(crate) enum Op {
     Dropout,
     /// `[]`: a new tensor of constants or random numbers.
     Fill,
-    /// An operator with no rule. The text says why.
-    Unknown(String),
+    Unknown(Unknown),
+}
+
+/// Why a node has no operation.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Unknown {
+    /// There is no rule for its operator.
+    Operator,
+    /// There is no rule for the activation of this name, which an optimiser fused into it.
+    FusedActivation(String),
+    /// Reading it takes a shape or a list of axes that is not known.
+    Axes,
 }
 
 impl Op {
@@ -160,6 +170,8 @@ pub(crate) enum Padding {
     Same,
     /// For each spatial axis; not all 0.
     Explicit { before: Dims, after: Dims },
+    /// The same, but it ran as a layer of its own, which made a padded copy. The exporter merged the two.
+    SeparateLayer { before: Dims, after: Dims },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -48,7 +48,11 @@ impl Network {
             let pattern = Pattern::new("--freeze", text)?;
             let named = uses()
                 .filter(|&(layer, input)| pattern.covers(&layer.name) || pattern.covers(&self.tensor(input).name));
-            if named.map(|(_, input)| frozen[input] = true).count() == 0 {
+            let named: Vec<_> = named.map(|(_, input)| input).collect();
+            for input in &named {
+                frozen[input] = true;
+            }
+            if named.is_empty() {
                 return Err(no_match(
                     "--freeze",
                     text,
@@ -62,9 +66,6 @@ impl Network {
 
     /// Puts a Dropout after each block or layer that `--dropout` names.
     pub fn add_dropout(&mut self, patterns: &[String]) -> Result<()> {
-        if patterns.is_empty() {
-            return Ok(());
-        }
         let mut is_followed = vec![false; self.layers.len()];
         for text in patterns {
             // A Keras layer is several operations of one name, and the Dropout follows the last.

@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 
-use crate::cards::{self, Architecture, Breakdown, Card};
+use crate::cards::{self, Architecture, Breakdown, Card, Overhead};
 use crate::error::{Error, Result};
-use crate::run::{Framework, Run};
+use crate::run::Run;
 use crate::units::Bytes;
 
 /// The value of `--gpu` that asks for no card, even on a machine that has one.
@@ -32,7 +32,6 @@ pub(crate) struct Limit {
     pub total: Bytes,
     /// The driver's share and the CUDA context.
     pub context: Bytes,
-
     /// What the framework leaves alone.
     pub reserve: Bytes,
     pub other_processes: Bytes,
@@ -48,11 +47,11 @@ impl Budget {
         }
     }
 
-    pub fn new(run: &Run, framework: Framework, card: Option<Card>) -> Result<Self> {
+    pub fn new(run: &Run, overhead: &dyn Overhead, card: Option<Card>) -> Result<Self> {
         validate(run, card.as_ref())?;
         let (architecture, context) = match &card {
-            Some(card) => (card.architecture, card.context(framework)),
-            None => cards::find(TYPICAL_CARD).map(|card| (card.architecture, card.context(framework)))?,
+            Some(card) => (card.architecture, card.context()),
+            None => cards::find(TYPICAL_CARD).map(|card| (card.architecture, card.context()))?,
         };
         let mut budget = Self { card, architecture, context, capacity: run.memory.map(|bytes| bytes.0), limit: None };
         if let (None, Some(card)) = (run.memory, &budget.card) {
@@ -64,9 +63,8 @@ impl Budget {
                     card.name
                 )));
             }
-            let Breakdown { total, driver, system, context, libraries, reserve, usable } = card.breakdown(framework);
+            let Breakdown { total, driver, system, context, libraries, reserve, usable } = card.breakdown(overhead);
             // On a Jetson the system's share is a guess, and `oom` is sure only if the run overflows without it.
-
             budget.capacity = Some((usable.0 + system.0).saturating_sub(other_processes.0));
             let context = Bytes(driver.0 + context.0 + libraries.0);
             budget.limit = Some(Limit { total, context, reserve, other_processes });

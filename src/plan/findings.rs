@@ -6,10 +6,8 @@ use rustc_hash::FxHashSet;
 use serde::Serialize;
 
 use super::budget::Budget;
-use super::holdings::{Part, layer_name, what};
-use super::outcome::{Outcome, Verdict, less_margin};
-use crate::model::Gap;
-use crate::network::Op;
+use super::holdings::{Part, describe};
+use super::verdict::{Outcome, Verdict, less_margin};
 use crate::run::Run;
 use crate::trace::{Buffer, BufferId, Kind, LayerId};
 use crate::units::{Bytes, element_count};
@@ -65,14 +63,6 @@ pub(super) fn find(run: &Run, budget: &Budget, outcome: &Outcome, alive: &[Buffe
     findings
 }
 
-pub(super) fn describe_gaps(gaps: &[Gap]) -> String {
-    gaps.iter().map(describe_gap).collect::<Vec<_>>().join("; ")
-}
-
-fn describe_gap(gap: &Gap) -> String {
-    format!("{} ({}): {}", gap.node, gap.op, gap.reason)
-}
-
 struct Evidence<'a> {
     run: &'a Run,
     budget: &'a Budget,
@@ -84,7 +74,7 @@ impl<'a> Evidence<'a> {
     fn unknown_operators(&self) -> Vec<Finding> {
         let findings = self.outcome.step.gaps.iter().map(|gap| Finding {
             layer: Some(gap.node.clone()),
-            ..Finding::general("unknown-operator", None, describe_gap(gap))
+            ..Finding::general("unknown-operator", None, gap.describe())
         });
         findings.collect()
     }
@@ -130,14 +120,7 @@ impl<'a> Evidence<'a> {
 
     fn large_weights(&self) -> Vec<Finding> {
         // Gradients are short-lived, so a layer's cost is the most that it holds at any moment of the run.
-        let (trace, layers) = (&self.outcome.step.trace, self.outcome.step.network.layers.len());
-        let (mut live, mut most) = (vec![0; layers], vec![0; layers]);
-        for (buffer, allocated) in trace.events.iter().map(|&event| trace.change(event)) {
-            if let Some(layer) = buffer.layer.filter(|_| Part::of(buffer.kind).is_fixed()).map(|layer| layer.index()) {
-                live[layer] = if allocated { live[layer] + buffer.bytes } else { live[layer] - buffer.bytes };
-                most[layer] = live[layer].max(most[layer]);
-            }
-        }
+        let most = self.outcome.step.trace.most_held_by_layers(|buffer| Part::of(buffer.kind).is_fixed());
         let threshold = self.share_of_limit(FIXED_SHARE);
         let cost = |weight: &Buffer| weight.layer.map_or(0, |layer| most[layer]);
         let heavy = self.alive_buffers().filter(|buffer| buffer.kind == Kind::Weight && cost(buffer) > threshold);
@@ -152,10 +135,8 @@ impl<'a> Evidence<'a> {
             true => format!(", and {} with its gradient and optimizer state", Bytes(sum)),
             false => String::new(),
         };
-        let cure = match self.outcome.step.network.layer(layer).op {
-            Op::Linear | Op::MatMul => "; pool before this dense layer, or make it narrower",
-            _ => "",
-        };
+        let is_dense = self.outcome.step.trace.sites.layers[layer].is_dense();
+        let cure = if is_dense { "; pool before this dense layer, or make it narrower" } else { "" };
         let ending = format!("{state}, at any batch size{cure}");
         Finding { bytes: Some(Bytes(sum)), ..self.about("large-weights", weight, &ending) }
     }
@@ -196,7 +177,7 @@ impl<'a> Evidence<'a> {
     fn refused_workspaces(&self) -> Option<Finding> {
         let refused = || self.outcome.replay.refused.iter().map(|&id| self.outcome.step.trace.buffer(id));
         let largest = refused().min_by_key(|buffer| Reverse(buffer.bytes))?;
-        let layer = layer_name(&self.outcome.step, largest.layer);
+        let layer = self.outcome.step.trace.layer_name(largest.layer).map(str::to_owned);
         let others = match refused().map(|buffer| buffer.layer).collect::<FxHashSet<_>>().len() - 1 {
             0 => String::new(),
             1 => ", nor for that of 1 more layer".to_owned(),
@@ -224,13 +205,13 @@ impl<'a> Evidence<'a> {
     }
 
     fn about(&self, rule: &'static str, buffer: &Buffer, ending: &str) -> Finding {
-        let layer = layer_name(&self.outcome.step, buffer.layer);
+        let layer = self.outcome.step.trace.layer_name(buffer.layer).map(str::to_owned);
         let owner = match &layer {
             Some(name) => format!("{name}: "),
             None if Part::of(buffer.kind) == Part::Activations => "the loss: ".to_owned(),
             None => String::new(),
         };
-        let message = format!("{owner}{} takes {}{ending}", what(buffer), Bytes(buffer.bytes));
+        let message = format!("{owner}{} takes {}{ending}", describe(buffer), Bytes(buffer.bytes));
         Finding { rule, layer, shape: Some(buffer.shape.to_vec()), bytes: Some(Bytes(buffer.bytes)), message }
     }
 

@@ -1,13 +1,10 @@
 //! What is on the card at one moment of a step, and whose it is.
 
-use std::ops::Range;
-
 use serde::Serialize;
 
-use super::outcome::Outcome;
+use super::verdict::Outcome;
 use crate::allocator::Failure;
-use crate::model::Step;
-use crate::trace::{Activity, Buffer, BufferId, Event, Kind, LayerId, Phase, Trace};
+use crate::trace::{Activity, Buffer, BufferId, Kind, Operation, Phase};
 use crate::units::{Bytes, DType, spell};
 
 /// A place in the run.
@@ -18,7 +15,44 @@ pub(crate) struct Moment {
     pub phase: &'static str,
     pub layer: Option<String>,
     /// The framework's name for the operation.
-    pub operation: Option<&'static str>,
+    pub operation: Option<String>,
+}
+
+/// The request that runs out of memory, and the state of the allocator then.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct FailedAllocation {
+    pub at: Moment,
+    pub layer: Option<String>,
+    pub role: &'static str,
+    /// The role and the shape, in words.
+    #[serde(skip)]
+    pub description: String,
+    pub shape: Vec<u64>,
+    pub dtype: &'static str,
+    pub bytes: Bytes,
+    /// The size that the framework's error would print.
+    pub requested: Bytes,
+    pub in_use: Bytes,
+    pub largest_free: Bytes,
+}
+
+impl FailedAllocation {
+    pub(super) fn new(outcome: &Outcome, failure: &Failure) -> Self {
+        let trace = &outcome.step.trace;
+        let buffer = trace.buffer(failure.buffer);
+        Self {
+            at: outcome.moment(failure.event),
+            layer: trace.layer_name(buffer.layer).map(str::to_owned),
+            role: buffer.role,
+            description: describe(buffer),
+            shape: buffer.shape.to_vec(),
+            dtype: buffer.dtype.name(),
+            bytes: Bytes(buffer.bytes),
+            requested: Bytes(failure.requested),
+            in_use: Bytes(failure.allocated),
+            largest_free: Bytes(failure.largest_free),
+        }
+    }
 }
 
 /// The kinds of buffer as reports group them.
@@ -90,25 +124,15 @@ pub(super) fn phase_of(activity: Activity) -> &'static str {
 /// Whether XLA runs the whole step as one operation. The trace then shows what its one block holds
 /// when it is fullest, and says nothing of the order.
 pub(super) fn is_compiled(activity: Activity) -> bool {
-    activity.operation == "XlaLaunch"
-}
-
-/// Each activity of a trace, with its events.
-pub(super) fn spans(trace: &Trace) -> impl Iterator<Item = (Activity, Range<usize>)> {
-    let ends = trace.spans.iter().skip(1).map(|span| span.first_event).chain([trace.events.len()]);
-    trace.spans.iter().zip(ends).map(|(span, end)| (span.activity, span.first_event..end))
+    activity.operation == Operation::Named("XlaLaunch")
 }
 
 /// `output 1x64x512x512`. A block of bytes has no shape worth giving.
-pub(super) fn what(buffer: &Buffer) -> String {
+pub(super) fn describe(buffer: &Buffer) -> String {
     match (buffer.dtype, buffer.shape.len()) {
         (DType::Uint8, 1) => buffer.role.to_owned(),
         _ => format!("{} {}", buffer.role, spell(&buffer.shape)),
     }
-}
-
-pub(super) fn layer_name(step: &Step, layer: Option<LayerId>) -> Option<String> {
-    layer.map(|layer| step.network.layer(layer).name.clone())
 }
 
 impl Outcome {
@@ -122,18 +146,10 @@ impl Outcome {
     }
 
     fn alive_after(&self, events: usize, refused: &[BufferId]) -> Vec<BufferId> {
-        let trace = &self.step.trace;
-        let mut alive = vec![false; trace.buffers.len()];
-        for &event in trace.events.iter().take(events) {
-            match event {
-                Event::Allocate(id) => alive[id] = trace.buffer(id).bytes > 0,
-                Event::Free(id) => alive[id] = false,
-            }
-        }
-        for id in refused {
-            alive[id] = false;
-        }
-        (0..).map(BufferId::new).zip(alive).filter_map(|(id, alive)| alive.then_some(id)).collect()
+        let mut alive = self.step.trace.alive_after(events);
+        // Buffers are refused in the order of their allocation.
+        alive.retain(|id| refused.binary_search(id).is_err());
+        alive
     }
 
     pub(crate) fn alive_at_peak(&self) -> Vec<BufferId> {
@@ -141,12 +157,13 @@ impl Outcome {
     }
 
     pub(crate) fn moment(&self, event: usize) -> Moment {
-        let activity = self.step.trace.activity_at(event);
+        let trace = &self.step.trace;
+        let activity = trace.activity_at(event);
         Moment {
             step: activity.step,
             phase: phase_of(activity),
-            layer: layer_name(&self.step, activity.layer.filter(|_| !is_compiled(activity))),
-            operation: Some(activity.operation).filter(|operation| !operation.is_empty()),
+            layer: trace.layer_name(activity.layer.filter(|_| !is_compiled(activity))).map(str::to_owned),
+            operation: trace.sites.operation(activity.operation).map(str::to_owned),
         }
     }
 

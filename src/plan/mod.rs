@@ -1,4 +1,4 @@
-//! The verdict on a run, its findings, searches and remedies.
+//! The verdict on a run, its findings, searches and remedies, over any [`Workload`](crate::workload::Workload).
 //!
 //! What is `pub` here is the library's API. Inside the crate, start from [`Planner`].
 
@@ -8,26 +8,32 @@ mod check;
 mod checkpoint;
 mod findings;
 mod holdings;
-mod outcome;
+mod other_cards;
+mod planner;
 mod remedies;
+mod replays;
+mod scenario;
 mod search;
 mod size;
 mod sweep;
 mod tensors;
 mod timeline;
+mod verdict;
 
-pub use batch::{LargestBatch, largest_batch};
-pub use check::{Report, check};
+pub use batch::LargestBatch;
+pub use check::Report;
 pub use findings::Finding;
-pub use outcome::{Peak, Verdict};
 pub use remedies::Remedy;
-pub use size::{Axis, LargestSize, largest_size};
-pub use sweep::{Sweep, SweepRun, sweep};
+pub use search::Axis;
+pub use size::LargestSize;
+pub use sweep::{Sweep, SweepRun};
+pub use verdict::{Peak, Verdict};
 
 pub(crate) use budget::Budget;
-pub(crate) use check::{FailedAllocation, Scenario};
-pub(crate) use holdings::{Breakdown, Moment, Part};
-pub(crate) use outcome::{Outcome, Planner};
+pub(crate) use holdings::{Breakdown, FailedAllocation, Moment, Part};
+pub(crate) use planner::Planner;
+pub(crate) use scenario::Scenario;
 pub(crate) use sweep::MOST_CELLS;
 pub(crate) use tensors::{At, Grouping, Inventory};
 pub(crate) use timeline::{Point, Timeline};
+pub(crate) use verdict::Outcome;

@@ -3,13 +3,12 @@
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::check::Scenario;
-use super::findings::describe_gaps;
-use super::outcome::{Peak, Planner, Verdict};
+use super::planner::Planner;
+use super::scenario::Scenario;
+use super::verdict::{Peak, Verdict};
 use crate::error::{Error, ErrorKind, Result};
-
-use crate::model::Model;
 use crate::run::{Run, Size};
+use crate::workload::Gap;
 
 /// The most pairs in one sweep.
 pub(crate) const MOST_CELLS: usize = 10_000;
@@ -44,13 +43,6 @@ pub struct SweepRun {
     pub reason: Option<String>,
 }
 
-/// Checks `run` at every pair of a batch and a size, on all cores. An empty list stands for the run's own value.
-///
-/// It is an error if there are over 10,000 pairs, or if the network accepts none of them.
-pub fn sweep(model: &Model, run: &Run, batches: &[u64], sizes: &[Size]) -> Result<Sweep> {
-    Planner::new(model, run)?.sweep(run, batches, sizes, &|| {})
-}
-
 impl Planner<'_> {
     /// `done` is called as each cell is finished.
     pub(crate) fn sweep(&self, run: &Run, batches: &[u64], sizes: &[Size], done: &(dyn Fn() + Sync)) -> Result<Sweep> {
@@ -64,7 +56,11 @@ impl Planner<'_> {
             size: sizes.get(cell % columns).or(run.size.as_ref()).cloned(),
             ..run.clone()
         };
-        let cells = (0..rows * columns).into_par_iter().map(|cell| (self.cell(&run_at(cell)), done()).0);
+        let cells = (0..rows * columns).into_par_iter().map(|cell| {
+            let checked = self.cell(&run_at(cell));
+            done();
+            checked
+        });
         let mut runs = cells.collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?;
         let first = run_at(runs.iter().position(|run| run.peak.is_some()).unwrap_or(0));
         let scenario = self.scenario(&first, &self.step(&first)?);
@@ -84,10 +80,10 @@ impl Planner<'_> {
             Ok(outcome) => Ok(SweepRun {
                 reason: (outcome.verdict == Some(Verdict::Unknown)).then(|| match &outcome.step.gaps[..] {
                     [] => "the card shares its RAM with the system: give the free part with --memory".to_owned(),
-                    gaps => describe_gaps(gaps),
+                    gaps => Gap::describe_all(gaps),
                 }),
-                batch: outcome.step.shapes.batch,
-                size: outcome.step.shapes.size,
+                batch: outcome.step.extent.batch,
+                size: outcome.step.extent.size,
                 verdict: outcome.verdict,
                 peak: Some(outcome.peak),
             }),

@@ -5,15 +5,15 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::check::{FailedAllocation, Scenario};
-use super::holdings::{Moment, Part, is_compiled, layer_name, phase_of};
-use super::outcome::{Outcome, Planner, Verdict};
+use super::holdings::{FailedAllocation, Moment, Part, is_compiled, phase_of};
+use super::planner::Planner;
+use super::scenario::Scenario;
+use super::verdict::{Outcome, Verdict};
 use crate::error::{Error, Result};
-use crate::model::Step;
-use crate::network::{Network, Origin};
 use crate::run::Run;
-use crate::trace::{Activity, Buffer, BufferId, Event, Kind, LayerId};
+use crate::trace::{Activity, Buffer, BufferId, Event, Kind, LayerId, Sites, Trace};
 use crate::units::Bytes;
+use crate::workload::Outline;
 
 /// The moment that a list is about.
 #[derive(clap::ValueEnum, Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -89,8 +89,9 @@ impl Planner<'_> {
             }
         };
         let step = &outcome.step;
-        let releases = releases(step);
-        let mut tensors: Vec<_> = alive.iter().map(|&id| describe(step, id, releases[id])).collect();
+        let (releases, outline) = (releases(&step.trace), self.workload.outline(run)?);
+        let mut tensors: Vec<_> =
+            alive.iter().map(|&id| describe(&step.trace, outline.as_ref(), id, releases[id])).collect();
         tensors.sort_by_key(|tensor| Reverse(tensor.bytes));
         Ok(Inventory {
             verdict: outcome.verdict,
@@ -106,18 +107,18 @@ impl Planner<'_> {
 
 impl Inventory {
     /// Adds the sums. Blocks are taken `depth` levels down; a layer outside any block stands for itself.
-    pub fn group(&mut self, network: &Network, grouping: Grouping, depth: usize) {
-        let mut blocks: Vec<(usize, &str)> = Vec::with_capacity(network.blocks.len());
-        for block in &network.blocks {
+    pub fn group(&mut self, sites: &Sites, grouping: Grouping, depth: usize) {
+        let mut blocks: Vec<(usize, &str)> = Vec::with_capacity(sites.blocks.len());
+        for block in &sites.blocks {
             let (level, name) = block.parent.map_or((0, ""), |parent| blocks[parent]);
             // A block that is the whole network would sum everything.
-            let counts = level < depth && block.layers.len() < network.layers.len();
+            let counts = level < depth && block.layers.len() < sites.layers.len();
             blocks.push(if counts { (level + 1, &block.name) } else { (level, name) });
         }
         let mut places = FxHashMap::default();
         let mut groups: Vec<Group> = Vec::new();
         for tensor in &self.tensors {
-            let name = match (grouping, tensor.owner.map(|layer| network.layer(layer))) {
+            let name = match (grouping, tensor.owner.map(|layer| &sites.layers[layer])) {
                 (Grouping::Kind, _) => tensor.kind,
                 (Grouping::Block, Some(layer)) => {
                     let block = layer.block.map(|block| blocks[block].1);
@@ -141,9 +142,9 @@ impl Inventory {
 }
 
 /// For each buffer, the event that frees it.
-fn releases(step: &Step) -> Vec<Option<usize>> {
-    let mut releases = vec![None; step.trace.buffers.len()];
-    for (index, event) in step.trace.events.iter().enumerate() {
+fn releases(trace: &Trace) -> Vec<Option<usize>> {
+    let mut releases = vec![None; trace.buffers.len()];
+    for (index, event) in trace.events.iter().enumerate() {
         if let Event::Free(id) = event {
             releases[id] = Some(index);
         }
@@ -151,39 +152,35 @@ fn releases(step: &Step) -> Vec<Option<usize>> {
     releases
 }
 
-fn describe(step: &Step, id: BufferId, release: Option<usize>) -> LiveTensor {
-    let buffer = step.trace.buffer(id);
-    let layer = layer_name(step, buffer.layer);
+fn describe(trace: &Trace, outline: Option<&Outline>, id: BufferId, release: Option<usize>) -> LiveTensor {
+    let buffer = trace.buffer(id);
+    let layer = trace.layer_name(buffer.layer).map(str::to_owned);
     let made_up = || layer.as_ref().map_or(buffer.role.to_owned(), |layer| format!("{layer}: {}", buffer.role));
     LiveTensor {
-        name: name_in_file(step, buffer).map_or_else(made_up, str::to_owned),
+        name: outline.and_then(|outline| name_in_file(outline, buffer)).map_or_else(made_up, str::to_owned),
         dtype: buffer.dtype.name(),
         shape: buffer.shape.to_vec(),
         bytes: Bytes(buffer.bytes),
         kind: kind_name(buffer.kind),
         layer,
         role: buffer.role,
-        held: why_held(step, buffer, release.map(|event| step.trace.activity_at(event))),
+        held: why_held(trace, buffer, release.map(|event| trace.activity_at(event))),
         owner: buffer.layer,
         part: Part::of(buffer.kind),
     }
 }
 
 /// The name of the one tensor of its layer that the buffer can be.
-fn name_in_file<'a>(step: &'a Step, buffer: &Buffer) -> Option<&'a str> {
-    let layer = step.network.layer(buffer.layer?);
+fn name_in_file<'a>(outline: &'a Outline, buffer: &Buffer) -> Option<&'a str> {
+    let layer = &outline.layers[buffer.layer?];
     let candidates = match buffer.kind {
         Kind::Activation if buffer.role == "output" => &layer.outputs[..],
         Kind::Weight => &layer.inputs[..],
         _ => return None,
     };
-    let mut matches = candidates.iter().map(|&id| step.network.tensor(id)).filter(|tensor| match buffer.kind {
-        Kind::Weight => {
-            tensor.origin == Origin::Parameter
-                && tensor.dtype == buffer.dtype
-                && tensor.shape_in(&step.shapes) == Some(&buffer.shape)
-        }
-        _ => true,
+    let mut matches = candidates.iter().map(|&index| &outline.tensors[index]).filter(|tensor| {
+        let is_alike = tensor.dtype == buffer.dtype && tensor.shape.as_ref() == Some(&buffer.shape);
+        buffer.kind != Kind::Weight || (tensor.is_parameter && is_alike)
     });
     matches.next().filter(|_| matches.next().is_none()).map(|tensor| tensor.name.as_str())
 }
@@ -201,8 +198,8 @@ fn kind_name(kind: Kind) -> &'static str {
     }
 }
 
-fn why_held(step: &Step, buffer: &Buffer, release: Option<Activity>) -> String {
-    if let Some(layer) = layer_name(step, buffer.saved_by).filter(|_| buffer.kind != Kind::Weight || release.is_some())
+fn why_held(trace: &Trace, buffer: &Buffer, release: Option<Activity>) -> String {
+    if let Some(layer) = trace.layer_name(buffer.saved_by).filter(|_| buffer.kind != Kind::Weight || release.is_some())
     {
         return format!("saved for the backward pass of {layer}");
     }
@@ -213,7 +210,7 @@ fn why_held(step: &Step, buffer: &Buffer, release: Option<Activity>) -> String {
         (Kind::Input, _) => "held by the loop".to_owned(),
         (_, None) => "held until the next step replaces it".to_owned(),
         (_, Some(activity)) if is_compiled(activity) => "part of XLA's block".to_owned(),
-        (_, Some(activity)) => match layer_name(step, activity.layer) {
+        (_, Some(activity)) => match trace.layer_name(activity.layer) {
             Some(layer) => format!("needed until {layer} ({})", phase_of(activity)),
             None => format!("held until the {} phase of step {}", phase_of(activity), activity.step),
         },

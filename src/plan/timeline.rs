@@ -1,8 +1,8 @@
 //! Memory over the step that holds the peak.
 
-use super::holdings::{Part, is_compiled, phase_of, spans};
-use super::outcome::Outcome;
-use crate::trace::{Event, LayerId};
+use super::holdings::{Part, is_compiled, phase_of};
+use super::verdict::Outcome;
+use crate::trace::{Buffer, BufferId, LayerId, Operation};
 
 /// An operation is left out if it moves less than the mean one does, divided by this. Scalar bookkeeping
 /// would otherwise take most of a chart's width.
@@ -25,7 +25,7 @@ pub(crate) struct Point {
     /// The phase of the step as a whole: TensorFlow updates weights while the backward pass goes on.
     pub stage: &'static str,
     pub layer: Option<LayerId>,
-    pub operation: &'static str,
+    pub operation: Operation,
     /// The bytes that the operation allocates and frees.
     moved: u64,
     holds_peak: bool,
@@ -58,12 +58,12 @@ impl Outcome {
     fn points(&self) -> Vec<Point> {
         let trace = &self.step.trace;
         let shown = trace.activity_at(self.replay.peak_event).step;
-        let mut sizes: Vec<_> = trace.buffers.iter().map(|buffer| buffer.bytes).collect();
-        for id in &self.replay.refused {
-            sizes[id] = 0;
-        }
+        let part_of = |id: BufferId, buffer: &Buffer| {
+            self.replay.refused.binary_search(&id).is_err().then_some(Part::of(buffer.kind) as usize)
+        };
+        let mut levels = trace.levels_by(Part::ALL.len(), part_of);
         let (mut points, mut live) = (Vec::new(), [0; Part::ALL.len()]);
-        for (activity, events) in spans(trace) {
+        for (activity, events) in trace.activities() {
             let mut point = Point {
                 parts: [0; Part::ALL.len()],
                 phase: phase_of(activity),
@@ -73,12 +73,12 @@ impl Outcome {
                 moved: 0,
                 holds_peak: events.contains(&self.replay.peak_event),
             };
-            for &event in &trace.events[events] {
-                let (Event::Allocate(id) | Event::Free(id)) = event;
-                let (bytes, part) = (sizes[id], &mut live[Part::of(trace.buffer(id).kind) as usize]);
-                *part = if event == Event::Allocate(id) { *part + bytes } else { *part - bytes };
-                point.moved += bytes;
-                if point.total() < live.iter().sum() {
+            for level in levels.by_ref().take(events.len()) {
+                if let Some(part) = level.group {
+                    live[part] = level.in_group;
+                    point.moved += level.buffer.bytes;
+                }
+                if point.total() < level.total {
                     point.parts = live;
                 }
             }

@@ -132,7 +132,9 @@ impl<'a> Editor<'a> {
         let is_inside = |user: &usize| *user == last || parts.contains(user);
         let is_private = |&output: &TensorId| !self.is_output(output) && self.users(output).iter().all(is_inside);
         let parts: SmallVec<[usize; 8]> = parts.iter().copied().filter(|&part| part != last).collect();
-        parts.iter().flat_map(|&part| &self.layer(part).outputs).all(is_private).then_some(())?;
+        if !parts.iter().flat_map(|&part| &self.layer(part).outputs).all(is_private) {
+            return None;
+        }
         for &part in &parts {
             self.remove(part);
         }

@@ -7,7 +7,7 @@ use super::operators::{self, bare_name, is_transparent, operand_positions};
 use super::provenance::{Provenance, Provenances};
 use super::signature::Signature;
 use crate::graph::{Elements, Graph, Node, NodeId, Source, ValueId};
-use crate::network::{Binary, Layer, Network, Op, Origin, ShapeSource, Tensor, TensorId, Unary};
+use crate::network::{Binary, Layer, Network, Op, Origin, ShapeSource, Tensor, TensorId, Unary, Unknown};
 use crate::shape::Shapes;
 use crate::units::{DType, element_count};
 
@@ -102,7 +102,7 @@ impl Lowering<'_> {
             self.append(extra.clone(), Some(operand));
         }
         if let Some(activation) = node.text("activation").filter(|_| bare_name(node).starts_with("Fused")) {
-            let unknown = || Op::Unknown(format!("its fused activation {activation} is not known"));
+            let unknown = || Op::Unknown(Unknown::FusedActivation(activation.to_owned()));
             self.append(operators::unary(activation).map_or_else(unknown, Op::Unary), None);
         }
     }

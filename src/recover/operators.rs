@@ -3,7 +3,7 @@
 use smallvec::{SmallVec, smallvec};
 
 use crate::graph::{Elements, Node, ValueId};
-use crate::network::{Binary, Interpolation, Op, Padding, Pooling, Reduction, Unary, Window};
+use crate::network::{Binary, Interpolation, Op, Padding, Pooling, Reduction, Unary, Unknown, Window};
 use crate::shape::Shapes;
 use crate::units::{Axes, Dims};
 
@@ -51,14 +51,22 @@ pub(super) fn bare_name(node: &Node) -> &str {
     node.op.strip_prefix("com.microsoft.").filter(|name| *name != "Attention").unwrap_or(&node.op)
 }
 
-/// The layer for a node. It is `Op::Unknown` with no text where only a missing shape is in the way.
+/// The layer for a node.
 pub(super) fn read(node: &Node, shapes: &Shapes) -> Op {
     let name = bare_name(node);
     let name = name.strip_prefix("QLinear").unwrap_or(name);
+    if let Some(function) = unary(name) {
+        return Op::Unary(function);
+    }
+    if let Some(function) = binary(name) {
+        return Op::Binary(function);
+    }
     let reader = Reader { node, shapes };
-    let simple = unary(name).map(Op::Unary).or_else(|| binary(name).map(Op::Binary));
-    let reduction = || reduction(name).map(|kind| reader.reduce(kind));
-    simple.map(Some).or_else(reduction).unwrap_or_else(|| reader.other(name)).unwrap_or(Op::Unknown(String::new()))
+    let op = match reduction(name) {
+        Some(kind) => reader.reduce(kind),
+        None => reader.other(name),
+    };
+    op.unwrap_or(Op::Unknown(Unknown::Axes))
 }
 
 pub(super) fn unary(name: &str) -> Option<Unary> {
@@ -166,7 +174,7 @@ impl Reader<'_> {
             "Cast" | "CastLike" => Op::Cast(self.shapes.dtype(self.node.output(0)?)?),
             "Dropout" => self.dropout(),
             "RandomNormalLike" | "RandomUniformLike" | "Bernoulli" | "EyeLike" => Op::Fill,
-            _ => Op::Unknown("vramplan has no rule for what it allocates and keeps for the backward pass".to_owned()),
+            _ => Op::Unknown(Unknown::Operator),
         })
     }
 

@@ -36,9 +36,9 @@ impl<'a> Signature<'a> {
 
 /// The call in PyTorch's own graph that a node came from.
 #[derive(Clone, Copy)]
-pub(super) struct Call<'a>(&'a str);
+pub(super) struct FxNode<'a>(&'a str);
 
-impl<'a> Call<'a> {
+impl<'a> FxNode<'a> {
     /// Reads `%relu : [num_users=1] = call_function[target=torch.ops.aten.relu.default](args = (%x,), ...)`.
     pub fn of(node: &'a Node) -> Option<Self> {
         node.note("pkg.torch.onnx.fx_node").map(Self)

@@ -88,7 +88,7 @@ pub(crate) fn failure(failure: &FailedAllocation) -> String {
         "{}: {} for {}{}, with {} in use",
         text::moment(&failure.at),
         failure.bytes,
-        failure.what,
+        failure.description,
         owner.map(|layer| format!(" of {layer}")).unwrap_or_default(),
         failure.in_use,
     )

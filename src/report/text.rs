@@ -6,7 +6,7 @@ use anstyle::{AnsiColor, Style};
 
 use super::escape;
 use crate::plan::{Moment, Scenario, Verdict};
-use crate::run::{Framework, Mode, Share};
+use crate::run::{Mode, Share};
 use crate::units::{Bytes, spell};
 
 /// Fixed, so that the same run gives the same text everywhere.
@@ -95,19 +95,12 @@ fn glue_units(text: String) -> String {
         .fold(text, |text, unit| text.replace(&format!(" {unit}"), &format!("{GLUE}{unit}")))
 }
 
-pub(super) fn framework_name(framework: Framework) -> &'static str {
-    match framework {
-        Framework::Pytorch => "PyTorch",
-        Framework::Tensorflow => "TensorFlow",
-    }
-}
-
 /// `unet.onnx: PyTorch training, batch 2, 1024x1024, fp32, adam, bce loss`
 pub(crate) fn run_line(scenario: &Scenario, with_batch: bool, with_size: bool) -> String {
     let run = &scenario.run;
     let mode = if run.mode == Mode::Train { "training" } else { "inference" };
     let parts = [
-        Some(format!("{} {mode}", framework_name(run.framework))),
+        Some(format!("{} {mode}", run.framework_name)),
         with_batch.then(|| format!("batch {}", run.batch)),
         (with_size && !run.size.is_empty()).then(|| format!("size {}", spell(&run.size))),
         Some(run.precision.clone()),
@@ -122,7 +115,7 @@ pub(super) fn room(scenario: &Scenario) -> String {
     let capacity = scenario.capacity.unwrap_or_default();
     match (&scenario.gpu, scenario.limit) {
         (Some(gpu), Some(_)) => {
-            format!("the {capacity} that {} can use on the {gpu}", framework_name(scenario.run.framework))
+            format!("the {capacity} that {} can use on the {gpu}", scenario.run.framework_name)
         }
         _ => format!("the {capacity} allowed"),
     }
@@ -133,7 +126,7 @@ pub(super) fn limit(scenario: &Scenario) -> Option<String> {
     let (capacity, margin) = (scenario.capacity?, Share(scenario.margin));
     let source = match (scenario.limit, &scenario.gpu) {
         (Some(limit), _) => {
-            let reserve = format!("that {} leaves free", framework_name(scenario.run.framework));
+            let reserve = format!("that {} leaves free", scenario.run.framework_name);
             let deductions =
                 [(limit.context, "context"), (limit.reserve, &reserve), (limit.other_processes, "other processes")];
             let terms = deductions.iter().filter(|(bytes, _)| *bytes > Bytes(0));
@@ -158,7 +151,7 @@ pub(crate) fn moment(moment: &Moment) -> String {
         "validation" => "in the validation pass".to_owned(),
         phase => format!("in the {phase} of step {step}"),
     };
-    match (&moment.layer, moment.operation) {
+    match (&moment.layer, &moment.operation) {
         (Some(layer), Some(operation)) => format!("{phase}, at {layer} ({operation})"),
         (Some(layer), None) => format!("{phase}, at {layer}"),
         (None, Some(operation)) => format!("{phase} ({operation})"),

@@ -1,11 +1,13 @@
 //! The description of a run. Flags, the gate's keys and Python's keywords all come from [`Run`].
 
 mod applicable;
+mod change;
 mod choices;
 mod values;
 
 use clap::Args;
 
+pub(crate) use change::{Change, Setting};
 pub use choices::{
     Activations, ConvWorkspace, FoldedNorm, Framework, InputLayout, Keras, Loss, Mode, Optimizer, Precision,
 };

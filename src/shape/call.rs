@@ -2,66 +2,43 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::table::{Known, Table};
-use crate::error::Error;
+use super::stop::Stop;
+use super::table::{Known, Output, Table, check};
 use crate::graph::{Elements, Graph, Node, ValueId};
-use crate::units::{DType, Dims, spell};
+use crate::units::{Axes, DType, Dims, spell};
 
 /// A rule gives each output of a node. It runs only when every input's shape is known.
 pub(super) type Rule = fn(&Call) -> Answer;
 pub(super) type Answer = Result<SmallVec<[Output; 1]>, Stop>;
-pub(super) type Axes = SmallVec<[usize; 5]>;
-
-#[derive(Clone)]
-pub(super) struct Output {
-    pub shape: Dims,
-    pub dtype: DType,
-    /// If given, there is one for each position of `shape`.
-    pub elements: Option<Elements>,
-}
 
 impl Output {
-    pub fn new(shape: Dims, dtype: DType) -> Self {
-        Self { shape, dtype, elements: None }
-    }
-
-    pub fn holding(self, elements: Option<Elements>) -> Self {
-        Self { elements, ..self }
-    }
-
     /// The answer of an operator with one output.
     pub fn alone(self) -> Answer {
         Ok(smallvec![self])
     }
 }
 
-/// Why a rule has no answer. Each holds a phrase about the node.
-#[derive(Clone, Debug)]
-pub(super) enum Stop {
-    /// The model may be sound, but the shape cannot be worked out.
-    Unknown(String),
-    /// The inputs' shapes do not go together at this batch and size.
-    Clash(String),
-    /// The node is wrong at any batch and size.
-    Invalid(String),
-    Limit(String),
-}
-
-impl Stop {
-    pub fn clash(first: &[u64], second: &[u64]) -> Self {
-        Self::Clash(format!("the shapes {} and {} clash", spell(first), spell(second)))
-    }
-
-    pub fn overflow() -> Self {
-        Self::Limit("a size overflows 64 bits".to_owned())
-    }
-
-    pub fn into_error(self) -> Error {
-        match self {
-            Self::Clash(why) => Error::shape(why),
-            Self::Invalid(why) | Self::Unknown(why) => Error::model(why),
-            Self::Limit(why) => Error::limit(why),
+impl Table {
+    /// Applies a node's rule. A node with an unknown input is passed over: its cause is upstream.
+    pub fn apply(&mut self, graph: &Graph, node: &Node, rule: impl Fn(&Call) -> Answer) -> Result<(), Stop> {
+        if node.inputs.iter().flatten().any(|&input| self.get(input).is_none()) {
+            return Ok(());
         }
+        let outputs = rule(&Call { graph, node, table: self })?;
+        if node.outputs.iter().skip(outputs.len()).any(Option::is_some) {
+            return Err(Stop::Invalid(format!(
+                "it has {} outputs, and makes only {}",
+                node.outputs.len(),
+                outputs.len()
+            )));
+        }
+        for (value, output) in node.outputs.iter().zip(outputs) {
+            check(&output.shape, output.dtype)?;
+            if let Some(value) = value {
+                self.set(*value, output);
+            }
+        }
+        Ok(())
     }
 }
 

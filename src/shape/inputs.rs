@@ -2,12 +2,13 @@
 
 use smallvec::smallvec;
 
-use super::call::Axes;
 use super::layout;
+use super::table::{self, Output, Table};
 use crate::error::{Error, Result};
 use crate::graph::{Dim, Graph, Source, ValueId};
+use crate::guess::Guess;
 use crate::run::{InputLayout, Run, Size};
-use crate::units::{DType, Dims, spell};
+use crate::units::{Axes, DType, Dims, spell};
 
 /// An input as the file declares it.
 #[derive(Clone, Debug)]
@@ -50,7 +51,7 @@ pub(super) struct Binding {
     pub shapes: Vec<Dims>,
     pub batch: u64,
     pub size: Vec<u64>,
-    pub assumptions: Vec<String>,
+    pub guesses: Vec<Guess>,
 }
 
 impl Inputs {
@@ -109,7 +110,7 @@ impl Inputs {
         self.check_names(graph, run)?;
         let mut binding = Binding { batch: run.batch.unwrap_or(1), ..Binding::default() };
         let Some(main) = self.main() else { return Ok(binding) };
-        let shape = bind_main(graph, main, run, &mut binding.assumptions)?;
+        let shape = bind_main(graph, main, run, &mut binding.guesses)?;
         binding.batch = shape.first().copied().unwrap_or(binding.batch);
         binding.size = main.spatial_axes(shape.len(), run.input_layout).iter().map(|&axis| shape[axis]).collect();
         for input in &self.all {
@@ -121,6 +122,17 @@ impl Inputs {
             binding.shapes.push(own);
         }
         Ok(binding)
+    }
+
+    /// The table of the stored values, with the inputs entered at these shapes.
+    pub fn enter(&self, graph: &Graph, stored: &Table, shapes: &[Dims]) -> Result<Table> {
+        let mut table = stored.clone();
+        for (input, shape) in self.all.iter().zip(shapes) {
+            let name = &graph.value(input.value).name;
+            table::check(shape, input.dtype).map_err(|stop| stop.into_error().at(format_args!("input '{name}'")))?;
+            table.set(input.value, Output::new(shape.clone(), input.dtype));
+        }
+        Ok(table)
     }
 
     fn check_names(&self, graph: &Graph, run: &Run) -> Result<()> {
@@ -185,7 +197,8 @@ impl Inputs {
             .collect::<Option<_>>()
             .ok_or_else(|| undecided(name, Some(dims)))?;
         if spatial.iter().any(|&axis| dims[axis].fixed().is_none()) || (run.size.is_some() && !spatial.is_empty()) {
-            binding.assumptions.push(format!("The input '{name}' is {}; --input sets it.", spell(&shape)));
+            let text = format!("The input '{name}' is {}; --input sets it.", spell(&shape));
+            binding.guesses.push(Guess::new("input-shape", text).settled_by("--input"));
         }
         Ok(shape)
     }
@@ -210,7 +223,7 @@ fn given(graph: &Graph, input: &Input, run: &Run) -> Result<Option<Dims>> {
 }
 
 /// `--batch` and `--size` overrule `--input`, so that a search can vary them.
-fn bind_main(graph: &Graph, main: &Input, run: &Run, assumptions: &mut Vec<String>) -> Result<Dims> {
+fn bind_main(graph: &Graph, main: &Input, run: &Run, guesses: &mut Vec<Guess>) -> Result<Dims> {
     let name = &graph.value(main.value).name;
     let mut shape: Vec<Option<u64>> = match (given(graph, main, run)?, &main.dims) {
         (Some(given), _) => given.into_iter().map(Some).collect(),
@@ -219,7 +232,8 @@ fn bind_main(graph: &Graph, main: &Input, run: &Run, assumptions: &mut Vec<Strin
     };
     if let Some(first) = shape.first_mut() {
         if run.batch.or(*first).is_none() {
-            assumptions.push("The batch is 1, as the file leaves it open; --batch sets it.".to_owned());
+            let text = "The batch is 1, as the file leaves it open; --batch sets it.";
+            guesses.push(Guess::new("batch-of-one", text).settled_by("--batch"));
         }
         *first = run.batch.or(*first).or(Some(1));
     }

@@ -6,19 +6,22 @@ mod inputs;
 mod layout;
 mod rebind;
 mod rules;
+mod stop;
 mod table;
 mod trial;
 
 use std::sync::OnceLock;
 
-use call::{Output, Rule, Stop};
+use call::Rule;
 use inputs::{Binding, Inputs};
 use rebind::{Adapter, Rebinding};
+use stop::Stop;
 use table::Table;
 pub(crate) use trial::Trial;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::{Branch, Elements, Graph, Node, NodeId, Source, ValueId};
+use crate::guess::Guess;
 use crate::run::{InputLayout, Run};
 use crate::units::{DType, Dims, spell};
 
@@ -34,14 +37,14 @@ pub(crate) struct Shaper {
 }
 
 impl Shaper {
-    pub fn new(graph: &Graph) -> Result<Self> {
+    pub fn new(graph: &Graph) -> Self {
         let rules = graph.nodes.iter().map(|node| rules::find(&node.op)).collect();
-        Ok(Self {
+        Self {
             rules,
             stored: Table::of_stored_values(graph),
             inputs: Inputs::new(graph),
             rebindings: Default::default(),
-        })
+        }
     }
 
     /// The batch that the file fixes.
@@ -57,7 +60,7 @@ impl Shaper {
     /// Reads the run's `batch`, `size`, `input` and `input_layout`. A size that the network cannot
     /// take is an error of kind `Shape`.
     pub fn infer(&self, graph: &Graph, run: &Run) -> Result<Shapes> {
-        let Binding { shapes: inputs, batch, size, mut assumptions } = self.inputs.bind(graph, run, None)?;
+        let Binding { shapes: inputs, batch, size, mut guesses } = self.inputs.bind(graph, run, None)?;
         let as_written = (!self.inputs.depart_from_file(&inputs)).then(|| self.walk(graph, &inputs, &[]));
         let (table, unknown) = match as_written {
             // A batch axis that was made dynamic after the export still has baked constants behind it.
@@ -70,10 +73,10 @@ impl Shaper {
                 if self.file_size(run).iter().zip(&size).any(|(fixed, &size)| fixed.is_some_and(|fixed| fixed != size))
                 {
                     let (declared, size) = (self.inputs.declared(), spell(&size));
-                    assumptions.push(format!(
-                        "The file was exported at {declared}; its sizes were worked out again for {size}."
-                    ));
-                    assumptions.extend_from_slice(&rebinding.guesses);
+                    let text =
+                        format!("The file was exported at {declared}; its sizes were worked out again for {size}.");
+                    guesses.push(Guess::new("resized-export", text));
+                    guesses.extend_from_slice(&rebinding.guesses);
                 }
                 self.walk(graph, &inputs, &rebinding.adapters)?
             }
@@ -82,23 +85,13 @@ impl Shaper {
             let is_last = input.channel_axis(shape.len(), run.input_layout)? + 1 == shape.len();
             Some((input.value, if is_last { InputLayout::ChannelsLast } else { InputLayout::ChannelsFirst }))
         });
-        Ok(Shapes { batch, size, assumptions, unknown, layouts: layouts.collect(), table })
+        Ok(Shapes { batch, size, guesses, unknown, layouts: layouts.collect(), table })
     }
 
     fn rebinding(&self, graph: &Graph, run: &Run) -> &Rebinding {
         let slot = run.input_layout.map_or(0, |layout| 1 + usize::from(layout == InputLayout::ChannelsLast));
-        self.rebindings[slot].get_or_init(|| rebind::study(self, graph, run.input_layout))
-    }
-
-    /// The stored values and the inputs.
-    fn start(&self, graph: &Graph, inputs: &[Dims]) -> Result<Table> {
-        let mut table = self.stored.clone();
-        for (input, shape) in self.inputs.all.iter().zip(inputs) {
-            let name = &graph.value(input.value).name;
-            table::check(shape, input.dtype).map_err(|stop| stop.into_error().at(format_args!("input '{name}'")))?;
-            table.set(input.value, Output::new(shape.clone(), input.dtype));
-        }
-        Ok(table)
+        self.rebindings[slot]
+            .get_or_init(|| Rebinding::of(graph, &self.rules, &self.inputs, &self.stored, run.input_layout))
     }
 
     /// Applies each node's adapter, or else its rule.
@@ -108,7 +101,7 @@ impl Shaper {
         inputs: &[Dims],
         adapters: &[Option<Adapter>],
     ) -> Result<(Table, Vec<(NodeId, String)>)> {
-        let (mut table, mut unknown) = (self.start(graph, inputs)?, Vec::new());
+        let (mut table, mut unknown) = (self.inputs.enter(graph, &self.stored, inputs)?, Vec::new());
         let mut branches = graph.branches.iter().peekable();
         for (index, (node, rule)) in graph.nodes.iter().zip(&self.rules).enumerate() {
             let id = NodeId::new(index);
@@ -173,8 +166,7 @@ pub(crate) struct Shapes {
     pub batch: u64,
     /// Every spatial axis of the main input.
     pub size: Vec<u64>,
-    /// Defaults and guesses, as sentences for the report.
-    pub assumptions: Vec<String>,
+    pub guesses: Vec<Guess>,
     /// Each node whose own rule is missing or cannot answer, with the reason.
     pub unknown: Vec<(NodeId, String)>,
     layouts: Vec<(ValueId, InputLayout)>,

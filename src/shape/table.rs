@@ -1,9 +1,9 @@
-//! What is known of each value in one run, and the step that fills it in for one node.
+//! What is known of each value in one run.
 
 use std::sync::Arc;
 
-use super::call::{Answer, Call, Output, Stop};
-use crate::graph::{Elements, Graph, Node, Source, ValueId};
+use super::stop::Stop;
+use crate::graph::{Elements, Graph, Source, ValueId};
 use crate::units::{Bytes, DType, Dims, MOST_AXES, spell};
 
 #[derive(Clone, Debug)]
@@ -12,6 +12,25 @@ pub(super) struct Known {
     pub dtype: DType,
     /// An index into the table's stored elements, continuing into its computed ones.
     elements: Option<u32>,
+}
+
+/// What a rule gives for one output of a node.
+#[derive(Clone)]
+pub(super) struct Output {
+    pub shape: Dims,
+    pub dtype: DType,
+    /// If given, there is one for each position of `shape`.
+    pub elements: Option<Elements>,
+}
+
+impl Output {
+    pub fn new(shape: Dims, dtype: DType) -> Self {
+        Self { shape, dtype, elements: None }
+    }
+
+    pub fn holding(self, elements: Option<Elements>) -> Self {
+        Self { elements, ..self }
+    }
 }
 
 /// Each run starts from a clone of the table of stored values, so cloning is kept cheap.
@@ -69,28 +88,6 @@ impl Table {
 
     pub fn restore(&mut self, value: ValueId, known: Known) {
         self.values[value] = Some(known);
-    }
-
-    /// Applies a node's rule. A node with an unknown input is passed over: its cause is upstream.
-    pub fn apply(&mut self, graph: &Graph, node: &Node, rule: impl Fn(&Call) -> Answer) -> Result<(), Stop> {
-        if node.inputs.iter().flatten().any(|&input| self.get(input).is_none()) {
-            return Ok(());
-        }
-        let outputs = rule(&Call { graph, node, table: self })?;
-        if node.outputs.iter().skip(outputs.len()).any(Option::is_some) {
-            return Err(Stop::Invalid(format!(
-                "it has {} outputs, and makes only {}",
-                node.outputs.len(),
-                outputs.len()
-            )));
-        }
-        for (value, output) in node.outputs.iter().zip(outputs) {
-            check(&output.shape, output.dtype)?;
-            if let Some(value) = value {
-                self.set(*value, output);
-            }
-        }
-        Ok(())
     }
 }
 

@@ -1,8 +1,7 @@
 //! Follows a graph while it is being loaded, to decide the conditions that follow from shapes.
 
-use super::call::Output;
 use super::rules;
-use super::table::{Table, check};
+use super::table::{Output, Table, check};
 use crate::graph::{Graph, Source, ValueId};
 use crate::units::{DType, Dims};
 

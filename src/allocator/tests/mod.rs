@@ -29,7 +29,7 @@ fn outcome(steps: &[Step], allocator: Allocator, capacity: Option<u64>) -> Repla
             Free(index) => writer.free(BufferId::new(index as usize)),
         }
     }
-    replay(&writer.finish().unwrap(), allocator, capacity)
+    replay(&writer.finish(Default::default()).unwrap(), allocator, capacity)
 }
 
 #[test]

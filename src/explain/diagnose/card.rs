@@ -4,7 +4,7 @@ use super::Weight::{Contributes, Likely, Plain, Possible, Sure};
 use super::{Case, Evidence, percent};
 use crate::cards::{self, Card};
 use crate::explain::log::{Failure, Notice, Sign, Source};
-use crate::run::Framework;
+use crate::runtime::TENSORFLOW;
 use crate::units::{Bytes, GIB, MIB};
 
 /// What a process may hold outside PyTorch's allocator. Before CUDA 11.7 a context took 0.7 to 1.7 GiB.
@@ -104,7 +104,7 @@ fn known_card(failure: &Failure) -> Option<Card> {
 /// TensorFlow's limit, and the card on which it is less than half of the usual.
 fn starved(failure: &Failure) -> Option<(Bytes, Card)> {
     let (limit, card) = (failure.limit?, known_card(failure)?);
-    (!card.shared && limit < card.capacity(Framework::Tensorflow) / 5 * 3).then_some((Bytes(limit), card))
+    (!card.shared && limit < card.capacity(TENSORFLOW) / 5 * 3).then_some((Bytes(limit), card))
 }
 
 pub(super) fn small_limit(case: &Case) -> Evidence {
@@ -125,7 +125,7 @@ pub(super) fn small_limit(case: &Case) -> Evidence {
         return Some((weight, format!("A Jetson's GPU gets the RAM that is free at the start, here {limit}.")));
     }
     if let Some((limit, card)) = starved(failure) {
-        let usual = Bytes(card.capacity(Framework::Tensorflow));
+        let usual = Bytes(card.capacity(TENSORFLOW));
         let weight = if taken_at_start(failure).is_some() { Plain } else { Likely };
         return Some((weight, format!("The limit is {limit}, where a {} normally gives {usual}.", card.name)));
     }

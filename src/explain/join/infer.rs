@@ -7,11 +7,11 @@ use rayon::prelude::*;
 use super::locate;
 use crate::error::{Error, Result};
 use crate::explain::log::Failure;
-use crate::network::{Origin, Tensor};
+use crate::model::Model;
 use crate::plan::{Planner, Verdict};
 use crate::run::{Run, Size};
-use crate::shape::Shapes;
 use crate::units::spell;
+use crate::workload::Outline;
 
 /// Sizes at which to see how the tensors follow the input. Most networks take one of them and its double.
 const PROBES: [u64; 6] = [256, 224, 384, 96, 572, 1024];
@@ -22,6 +22,7 @@ const MOST_CANDIDATES: usize = 12;
 const CLOSE: u64 = 30;
 
 pub(super) fn batch_and_size(
+    model: &Model,
     planner: &Planner,
     run: Run,
     failure: &Failure,
@@ -39,7 +40,7 @@ pub(super) fn batch_and_size(
         inferred.push(format!("The shape {shape} means batch {batch}{size}{others}."));
         return Ok(best.clone());
     }
-    if run.size.is_none() && planner.model.shaper().file_size(&run).contains(&None) {
+    if run.size.is_none() && model.onnx().shaper.file_size(&run).contains(&None) {
         return Err(Error::option("the log does not show the size of the input, and the model takes any")
             .with_hint("give --size, and --batch if you know it"));
     }
@@ -112,50 +113,61 @@ fn readings(shape: &[u64]) -> [Reading<'_>; 2] {
 /// The runs in which the failing layer, or else any layer, has a tensor of the logged shape.
 fn from_shape(planner: &Planner, run: &Run, failure: &Failure, logged: &[u64]) -> Vec<Run> {
     let Some(&batch) = logged.first().filter(|&&batch| logged.len() >= 3 && batch > 0) else { return Vec::new() };
-    let model = planner.model;
     let at = |size: Option<Vec<u64>>| Run { batch: run.batch.or(Some(batch)), size: size.map(Size), ..run.clone() };
     let given = at(run.size.clone().map(|size| size.0));
     let mut probes = [given.clone()].into_iter().chain(PROBES.map(|length| at(Some(vec![length]))));
-    let Some(step) = probes.find_map(|probe| planner.outcome(&probe).ok()).map(|outcome| outcome.step) else {
+    let outline_at = |run: &Run| planner.workload.outline(run).ok().flatten();
+    let Some((step, outline)) =
+        probes.find_map(|probe| Some((planner.outcome(&probe).ok()?.step, outline_at(&probe)?)))
+    else {
         return Vec::new();
     };
-    let (network, layer) = (&step.network, locate::named_layer(&step.network, failure));
-    let layers = network.layers.iter().filter(|candidate| layer.is_none_or(|name| name == candidate.name));
-    let ids = layers.flat_map(|layer| layer.inputs.iter().chain(&layer.outputs));
-    let tensors = ids.map(|&id| network.tensor(id)).filter(|it| matches!(it.origin, Origin::Computed | Origin::Input));
-    let tensors: Vec<_> =
-        tensors.filter(|it| it.shape_in(&step.shapes).is_some_and(|it| it.len() == logged.len())).collect();
-    let matches = |tensor: &Tensor, shapes: &Shapes| {
-        tensor.shape_in(shapes).is_some_and(|shape| readings(shape).iter().any(|it| readings(logged).contains(it)))
+    let (size, layer) = (&step.extent.size, locate::named_layer(&step.trace.sites, failure));
+    let layers = step.trace.sites.layers.iter().zip(&outline.layers);
+    let layers = layers.filter(|(site, _)| layer.is_none_or(|name| name == site.name));
+    let mut tensors: Vec<usize> =
+        layers.flat_map(|(_, layer)| layer.inputs.iter().chain(&layer.outputs)).copied().collect();
+    tensors.retain(|&index| {
+        outline.tensors[index].is_data && shape_in(&outline, index).is_some_and(|shape| shape.len() == logged.len())
+    });
+    let matches = |tensor: usize, outline: &Outline| {
+        shape_in(outline, tensor).is_some_and(|shape| {
+            shape.len() == logged.len() && readings(shape).iter().any(|it| readings(logged).contains(it))
+        })
     };
-    let holds_at_given = model.shapes(&given).is_ok_and(|shapes| tensors.iter().any(|it| matches(it, &shapes)));
+    let holds_at_given = outline_at(&given).is_some_and(|outline| tensors.iter().any(|&it| matches(it, &outline)));
     if holds_at_given || run.size.is_some() && layer.is_some() {
-        return vec![at(Some(step.shapes.size.clone()))];
+        return vec![at(Some(size.clone()))];
     }
-    let double = model.shapes(&at(Some(step.shapes.size.iter().map(|axis| axis.saturating_mul(2)).collect())));
-    let Some(double) = double.ok().filter(|_| run.size.is_none()) else { return Vec::new() };
-    let mut estimates: Vec<_> = tensors.iter().flat_map(|it| estimates(it, [&step.shapes, &double], logged)).collect();
+    let double = outline_at(&at(Some(size.iter().map(|axis| axis.saturating_mul(2)).collect())));
+    let Some(double) = double.filter(|_| run.size.is_none()) else { return Vec::new() };
+    let mut estimates: Vec<_> =
+        tensors.iter().flat_map(|&it| estimates(it, size, [&outline, &double], logged)).collect();
     estimates.sort_by(|a, b| a.0.cmp(&b.0));
     estimates.dedup_by(|a, b| a.0 == b.0);
-    let confirm = |(estimate, tensor): &(Vec<u64>, &Tensor)| {
+    let confirm = |(estimate, tensor): &(Vec<u64>, usize)| {
         // Several sizes pool down to one shape. The roundest is the likeliest.
         let mut sizes: Vec<_> = (0..=2 * FARTHEST).filter_map(|shift| shifted(estimate, shift)).collect();
         sizes.sort_by_key(|size| Reverse(size.iter().map(|axis| axis.trailing_zeros()).min()));
         let mut runs = sizes.into_iter().map(|size| at(Some(size)));
-        runs.find(|run| model.shapes(run).is_ok_and(|shapes| matches(tensor, &shapes)))
+        runs.find(|run| outline_at(run).is_some_and(|outline| matches(*tensor, &outline)))
     };
     let mut runs: Vec<_> = estimates.iter().take(MOST_CANDIDATES).filter_map(confirm).collect();
     runs.dedup();
     runs
 }
 
+fn shape_in(outline: &Outline, tensor: usize) -> Option<&[u64]> {
+    outline.tensors.get(tensor)?.shape.as_deref()
+}
+
 fn shifted(size: &[u64], shift: u64) -> Option<Vec<u64>> {
     size.iter().map(|axis| axis.checked_add(shift)?.checked_sub(FARTHEST).filter(|&axis| axis > 0)).collect()
 }
 
-/// The sizes at which a tensor would have the logged shape, on a line through two probes.
-fn estimates<'a>(tensor: &'a Tensor, probes: [&Shapes; 2], logged: &[u64]) -> Vec<(Vec<u64>, &'a Tensor)> {
-    let [Some(small), Some(large)] = probes.map(|shapes| tensor.shape_in(shapes)) else { return Vec::new() };
+/// The sizes at which a tensor would have the logged shape, on a line through the probes at `size` and at twice that.
+fn estimates(tensor: usize, size: &[u64], probes: [&Outline; 2], logged: &[u64]) -> Vec<(Vec<u64>, usize)> {
+    let [Some(small), Some(large)] = probes.map(|outline| shape_in(outline, tensor)) else { return Vec::new() };
     let pairs = readings(small).into_iter().zip(readings(large)).filter(|_| small.len() == large.len());
     let along = |((channels, from), (same, to)): (Reading, Reading)| {
         let (_, wanted) = readings(logged).into_iter().find(|it| it.0 == channels && channels == same)?;
@@ -163,7 +175,7 @@ fn estimates<'a>(tensor: &'a Tensor, probes: [&Shapes; 2], logged: &[u64]) -> Ve
             let (from, to, wanted) = (*from.get(index)? as f64, *to.get(index)? as f64, *wanted.get(index)? as f64);
             (to > from).then(|| (length as f64 * (1.0 + (wanted - from) / (to - from))).round() as u64)
         };
-        Some((probes[0].size.iter().enumerate().map(axis).collect::<Option<_>>()?, tensor))
+        Some((size.iter().enumerate().map(axis).collect::<Option<_>>()?, tensor))
     };
     pairs.filter_map(along).collect()
 }

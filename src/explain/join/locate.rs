@@ -2,9 +2,8 @@
 
 use crate::explain::heap::Holder;
 use crate::explain::log::Failure;
-use crate::network::Network;
 use crate::plan::Outcome;
-use crate::trace::{Activity, Buffer, Kind, Phase};
+use crate::trace::{Activity, Buffer, Kind, Phase, Sites};
 use crate::units::{MIB, spell};
 
 /// An allocation of the predicted step, and the bytes that are live before it.
@@ -15,9 +14,9 @@ pub(super) struct Place {
 }
 
 /// The layer that the failing operation's path names: `conv2d_20` in `gradient_tape/model/conv2d_20/Conv2D`.
-pub(super) fn named_layer<'a>(network: &'a Network, failure: &Failure) -> Option<&'a str> {
+pub(super) fn named_layer<'a>(sites: &'a Sites, failure: &Failure) -> Option<&'a str> {
     let path = format!("/{}/", failure.op.as_deref()?);
-    let names = || network.layers.iter().map(|layer| layer.name.as_str());
+    let names = || sites.layers.iter().map(|layer| layer.name.as_str());
     // Keras 3 adds `_1` to every scope.
     let with = |suffix: &str| {
         let places = names().filter_map(|name| Some((path.rfind(&format!("/{name}{suffix}/"))? + name.len(), name)));
@@ -43,29 +42,24 @@ pub(super) fn would_print(failure: &Failure, bytes: u64) -> bool {
 
 /// Of the allocations that fit the log's description, the one whose use is nearest to the log's.
 pub(super) fn place(outcome: &Outcome, failure: &Failure) -> Option<Place> {
-    let (trace, network) = (&outcome.step.trace, &outcome.step.network);
-    let layer = named_layer(network, failure);
+    let trace = &outcome.step.trace;
+    let layer = named_layer(&trace.sites, failure);
     let op = failure.op.as_deref().unwrap_or_default();
     let mismatch = |activity: Activity| {
         let is_backward = activity.phase == Phase::Backward;
-        (layer.is_some() && is_backward != op.contains("gradient"), !op.ends_with(activity.operation))
+        (
+            layer.is_some() && is_backward != op.contains("gradient"),
+            !op.ends_with(trace.sites.operation(activity.operation).unwrap_or_default()),
+        )
     };
-    let (mut in_use, mut places) = (0, Vec::new());
-    for (event, &action) in trace.events.iter().enumerate() {
-        let (buffer, allocated) = trace.change(action);
-        // A workspace is given up when memory is short.
-        let bytes = if buffer.kind == Kind::Workspace { 0 } else { buffer.bytes };
-        if !allocated {
-            in_use -= bytes;
-            continue;
+    let mut places = Vec::new();
+    // A workspace is given up when memory is short.
+    let levels = trace.levels(|buffer| buffer.kind != Kind::Workspace);
+    for level in levels.filter(|level| level.rises() && would_print(failure, level.buffer.bytes)) {
+        let activity = trace.activity_at(level.event);
+        if layer.is_none() || trace.layer_name(activity.layer) == layer {
+            places.push((mismatch(activity), Place { event: level.event, in_use: level.total - level.buffer.bytes }));
         }
-        if would_print(failure, bytes) {
-            let activity = trace.activity_at(event);
-            if layer.is_none() || activity.layer.map(|id| network.layer(id).name.as_str()) == layer {
-                places.push((mismatch(activity), Place { event, in_use }));
-            }
-        }
-        in_use += bytes;
     }
     let logged = failure.in_use.or(failure.limit).unwrap_or(u64::MAX);
     places
@@ -76,14 +70,14 @@ pub(super) fn place(outcome: &Outcome, failure: &Failure) -> Option<Place> {
 
 /// Names each size in the dump after the model's tensors of that size, and says how many the model has.
 pub(super) fn label(holders: &mut [Holder], outcome: &Outcome, event: Option<usize>) {
-    let (trace, network) = (&outcome.step.trace, &outcome.step.network);
+    let trace = &outcome.step.trace;
     let alive = event.map_or_else(|| outcome.alive_at_peak(), |event| outcome.alive_at(event.saturating_sub(1)));
     for holder in holders.iter_mut().filter(|holder| holder.label.is_none()) {
         let has_the_size = |buffer: &&Buffer| buffer.bytes.next_multiple_of(256) == holder.bytes.0;
         let live: Vec<_> = alive.iter().map(|&id| trace.buffer(id)).filter(has_the_size).collect();
         let example = live.first().copied().or_else(|| trace.buffers.iter().find(has_the_size));
         holder.label = Some(example.map_or("no tensor of the model has this size".to_owned(), |buffer| {
-            let layer = buffer.layer.map(|id| format!(" of {}", network.layer(id).name)).unwrap_or_default();
+            let layer = trace.layer_name(buffer.layer).map(|name| format!(" of {name}")).unwrap_or_default();
             format!("{}, such as {}{layer}; the model holds {}", spell(&buffer.shape), buffer.role, live.len())
         }));
     }

@@ -51,9 +51,9 @@ impl Explanation {
         }
         let mut inferred = Vec::new();
         let run = settings(model, run, failure, &mut inferred);
-        let planner = Planner::new(model, &run)?;
-        run.refuse_unused(model.framework(&run))?;
-        let run = match infer::batch_and_size(&planner, run, failure, &mut inferred) {
+        let planner = Planner::new(model.workload(), &run)?;
+        run.refuse_unused(planner.runtime.id(), planner.runtime.options())?;
+        let run = match infer::batch_and_size(model, &planner, run, failure, &mut inferred) {
             Ok(run) => run,
             // The diagnosis stands without the model.
             Err(reason) => {
@@ -69,7 +69,7 @@ impl Explanation {
         let surplus =
             failure.in_use.and_then(|in_use| in_use.checked_sub(predicted).filter(|&it| it > in_use / NOTABLE_SHARE));
         let at = place.map(|place| outcome.moment(place.event));
-        let named = locate::named_layer(&outcome.step.network, failure).map(str::to_owned);
+        let named = locate::named_layer(&outcome.step.trace.sites, failure).map(str::to_owned);
         if named.is_none() && at.is_none() && failure.op.is_some() {
             self.notes.push("The failing operation is in no layer of this model. Is it the right file?".to_owned());
         }
@@ -78,8 +78,8 @@ impl Explanation {
         let search = || (planner.largest_batch(&run).ok(), planner.largest_size(&run, &[]).ok());
         let (batch, size) = if can_search { search() } else { (None, None) };
         self.model = Some(Joined {
-            batch: outcome.step.shapes.batch,
-            size: outcome.step.shapes.size.clone(),
+            batch: outcome.step.extent.batch,
+            size: outcome.step.extent.size.clone(),
             // A size alone matches in many layers, so the log's own name comes first.
             layer: named.or_else(|| at.as_ref()?.layer.clone()),
             at,
@@ -120,7 +120,7 @@ fn settings(model: &Model, given: &Run, failure: &Failure, inferred: &mut Vec<St
         inferred.push(format!("The tensor's type means {precision}."));
     }
     // A compiled step fails as one block, and never on a single tensor.
-    run.no_xla |= model.framework(&run) == Framework::Tensorflow
+    run.no_xla |= model.workload().runtime(&run).options().contains(&"--no-xla")
         && failure.source == Source::Tensorflow
         && failure.shape.is_some();
     run

@@ -9,7 +9,7 @@ use profile::{Priced, Profile};
 use units::Tree;
 
 use super::holdings::is_compiled;
-use super::outcome::{Planner, less_margin, margin};
+use super::planner::Planner;
 use crate::error::Result;
 use crate::run::Run;
 
@@ -34,17 +34,18 @@ impl Planner<'_> {
     /// Whole modules can be wrapped from outside, so runs of siblings are used only if those are not enough.
     pub(super) fn checkpoint_plan(&self, run: &Run) -> Result<Option<Plan>> {
         let plain = Run { checkpoint: Vec::new(), ..run.clone() };
-        let mut step = self.step(&plain)?;
-        let mut usable = less_margin(self.budget.capacity.unwrap_or(u64::MAX), margin(run, &step)) as f64;
-        if step.trace.spans.iter().any(|span| is_compiled(span.activity)) {
+        let (Some(outline), mut step) = (self.workload.outline(&plain)?, self.step(&plain)?) else { return Ok(None) };
+        let mut usable = self.usable(run, &step) as f64;
+        let is_compiled = step.trace.spans.iter().any(|span| is_compiled(span.activity));
+        if let Some(uncompiled) = self.runtime.uncompiled(&plain).filter(|_| is_compiled) {
             // A compiled step does not show when its layers run. The uncompiled one stands in, to scale.
-            let compiled = Profile::of(&step).highest().max(1) as f64;
-            step = self.step(&Run { no_xla: true, ..plain.clone() })?;
-            usable *= Profile::of(&step).highest() as f64 / compiled;
+            let compiled = Profile::of(&step.trace, &outline).highest().max(1) as f64;
+            step = self.step(&uncompiled)?;
+            usable *= Profile::of(&step.trace, &outline).highest() as f64 / compiled;
         }
-        let profile = Profile::of(&step);
+        let profile = Profile::of(&step.trace, &outline);
         let crossing = profile.crossing();
-        let tree = Tree::of(&step.network, &crossing);
+        let tree = Tree::of(&step.trace.sites, &outline, &crossing);
         let mut deepest: Option<(u64, Plan)> = None;
         for cuts in [Tree::cuts_into_blocks, Tree::cuts_into_runs] {
             let cuts: Vec<_> = cuts(&tree).into_iter().map(|units| profile.price(units)).collect();

@@ -6,25 +6,18 @@
 use std::collections::BinaryHeap;
 
 use super::units::{Crossing, Unit};
-use crate::model::Step;
-use crate::network::{Layer, Op, TensorId};
-use crate::plan::holdings::spans;
-use crate::trace::{Buffer, Kind, Phase};
+use crate::trace::{Buffer, Kind, Phase, Trace};
 use crate::units::element_count;
-
-/// An element-wise kernel is bound by memory traffic: a GPU does about this many multiply-adds in the
-/// time that it reads and writes one float (RTX 3090: 17.8e12 a second, against 936e9 bytes).
-const WORK_PER_ELEMENT: f64 = 150.0;
+use crate::workload::{LayerOutline, Outline};
 
 pub(super) struct Profile<'a> {
-    step: &'a Step,
+    outline: &'a Outline,
     /// The most that is alive at each layer, forwards or backwards. A last entry stands for the loss.
     highs: Vec<u64>,
     /// The activations that each layer makes and some layer saves.
     saved: Vec<Vec<&'a Buffer>>,
     /// The last layer that reads each tensor.
     last_reader: Vec<usize>,
-    work: Vec<f64>,
 }
 
 /// A unit with what it saves, in bytes, and what it costs, as a share of the forward pass.
@@ -35,12 +28,13 @@ pub(super) struct Priced<'a> {
 }
 
 impl<'a> Profile<'a> {
-    pub fn of(step: &'a Step) -> Self {
-        let (trace, layers) = (&step.trace, &step.network.layers);
+    pub fn of(trace: &'a Trace, outline: &'a Outline) -> Self {
+        let layers = &outline.layers;
         let mut highs = vec![0; layers.len() + 1];
-        let mut saved = vec![Vec::new(); layers.len()];
-        let (mut live, mut first_pass, mut seen_backward) = (0, true, false);
-        for (activity, events) in spans(trace) {
+        let mut saved = vec![Vec::new(); layers.len() + 1];
+        let mut levels = trace.levels(|buffer| buffer.kind != Kind::Workspace);
+        let (mut first_pass, mut seen_backward) = (true, false);
+        for (activity, events) in trace.activities() {
             // TensorFlow interleaves its phases, so a pass ends only with its step or with the next batch.
             first_pass &= activity.step <= 1 && !(activity.phase == Phase::Data && seen_backward);
             seen_backward |= activity.phase == Phase::Backward;
@@ -49,51 +43,40 @@ impl<'a> Profile<'a> {
                 Phase::Loss => Some(layers.len()),
                 _ => None,
             };
-            for &event in &trace.events[events] {
-                let (buffer, allocated) = trace.change(event);
-                if buffer.kind == Kind::Workspace {
-                    continue;
-                } else if !allocated {
-                    live -= buffer.bytes;
-                    continue;
-                }
-                live += buffer.bytes;
+            for level in levels.by_ref().take(events.len()).filter(|level| level.rises()) {
                 let Some(place) = place else { continue };
-                highs[place] = highs[place].max(live);
-                if first_pass
-                    && activity.phase == Phase::Forward
-                    && buffer.kind == Kind::Activation
-                    && let Some(saved) = saved.get_mut(place)
-                {
-                    saved.extend(buffer.saved_by.map(|_| buffer));
+                highs[place] = highs[place].max(level.total);
+                let is_saved = level.buffer.kind == Kind::Activation && level.buffer.saved_by.is_some();
+                if first_pass && activity.phase == Phase::Forward && is_saved {
+                    saved[place].push(level.buffer);
                 }
             }
         }
-        let mut last_reader = vec![0; step.network.tensors.len()];
+        let mut last_reader = vec![0; outline.tensors.len()];
         for (index, layer) in layers.iter().enumerate() {
-            for input in &layer.inputs {
+            for &input in &layer.inputs {
                 last_reader[input] = index;
             }
         }
-        for output in &step.network.outputs {
+        for &output in &outline.outputs {
             last_reader[output] = layers.len();
         }
-        Self { step, highs, saved, last_reader, work: layers.iter().map(|layer| work(step, layer)).collect() }
+        Self { outline, highs, saved, last_reader }
     }
 
     /// For each index, what the layers before it hand on to the rest.
     pub fn crossing(&self) -> Vec<Crossing> {
-        let layers = &self.step.network.layers;
+        let layers = &self.outline.layers;
         let mut ending = vec![Crossing::default(); layers.len() + 1];
         let mut crossing = vec![Crossing::default()];
         for (index, layer) in layers.iter().enumerate() {
             let (before, ended) = (crossing[index], ending[index]);
             let mut after =
                 Crossing { tensors: before.tensors - ended.tensors, elements: before.elements - ended.elements };
-            for &output in layer.outputs.iter().filter(|output| self.last_reader[*output] > index) {
+            for &output in layer.outputs.iter().filter(|output| self.last_reader[**output] > index) {
                 for sum in [&mut after, &mut ending[self.last_reader[output]]] {
                     sum.tensors += 1;
-                    sum.elements += u128::from(elements(self.step, output));
+                    sum.elements += u128::from(self.outline.tensors[output].elements());
                 }
             }
             crossing.push(after);
@@ -107,10 +90,11 @@ impl<'a> Profile<'a> {
 
     /// The units that save anything, with their prices.
     pub fn price(&self, units: Vec<Unit<'a>>) -> Vec<Priced<'a>> {
-        let whole = self.work.iter().sum::<f64>().max(1.0);
+        let work = |layers: &[LayerOutline]| layers.iter().map(|layer| layer.work).sum::<f64>();
+        let whole = work(&self.outline.layers).max(1.0);
         let priced = units.into_iter().map(|unit| Priced {
             saving: self.saving(&unit),
-            cost: self.work[unit.layers.clone()].iter().sum::<f64>() / whole,
+            cost: work(&self.outline.layers[unit.layers.clone()]) / whole,
             unit,
         });
         priced.filter(|priced| priced.saving > 0).collect()
@@ -121,9 +105,9 @@ impl<'a> Profile<'a> {
         let end = unit.layers.end;
         let saved = self.saved[unit.layers.clone()].iter().flatten();
         let mut dropped: Vec<_> = saved.filter(|buffer| buffer.saved_by.is_some_and(|by| (by.index()) < end)).collect();
-        let outputs = self.step.network.layers[unit.layers.clone()].iter().flat_map(|layer| &layer.outputs);
-        for &output in outputs.filter(|output| self.last_reader[*output] >= end) {
-            let elements = elements(self.step, output);
+        let outputs = self.outline.layers[unit.layers.clone()].iter().flat_map(|layer| &layer.outputs);
+        for &output in outputs.filter(|output| self.last_reader[**output] >= end) {
+            let elements = self.outline.tensors[output].elements();
             // An output is among the last few things that were saved, if it was saved at all.
             let same = dropped
                 .iter()
@@ -147,11 +131,11 @@ impl<'a> Profile<'a> {
     /// The peak with every one of the units checkpointed.
     pub fn lowest(&self, units: &[Priced]) -> u64 {
         let savings = [0].into_iter().chain(units.iter().map(|priced| priced.saving));
-        let lowered = self.stages(units).into_iter().zip(savings).scan(0, |saved, (high, saving)| {
+        let remaining = self.stages(units).into_iter().zip(savings).scan(0, |saved, (high, saving)| {
             *saved += saving;
             Some(high.saturating_sub(*saved))
         });
-        lowered.max().unwrap_or(0)
+        remaining.max().unwrap_or(0)
     }
 
     /// The cheapest units that keep the peak within `target`, as indices in order.
@@ -192,29 +176,6 @@ fn cover(prices: &[(u64, f64)], wanted: &[u64]) -> Option<Vec<usize>> {
         });
     }
     Some((0..prices.len()).filter(|&item| picked[item]).collect())
-}
-
-fn elements(step: &Step, tensor: TensorId) -> u64 {
-    step.network.tensor(tensor).shape_in(&step.shapes).and_then(element_count).unwrap_or(0)
-}
-
-/// The time of a layer's forward pass, in multiply-adds.
-fn work(step: &Step, layer: &Layer) -> f64 {
-    let output = layer.outputs.first().map_or(0, |&output| elements(step, output)) as f64;
-    let input = |index: usize| layer.inputs.get(index).map_or(0, |&input| elements(step, input)) as f64;
-    let axis = |index: usize, pick: fn(&[u64]) -> Option<&u64>| {
-        let shape = layer.inputs.get(index).and_then(|&input| step.network.tensor(input).shape_in(&step.shapes));
-        shape.and_then(pick).map_or(1.0, |&length| length.max(1) as f64)
-    };
-    let products = match layer.op {
-        Op::Conv { transposed: false, .. } | Op::Linear => output * input(1) / axis(1, <[u64]>::first),
-        Op::Conv { transposed: true, .. } => input(0) * input(1) / axis(1, <[u64]>::first),
-        Op::MatMul | Op::Einsum => output * axis(0, <[u64]>::last),
-        Op::Attention => 2.0 * output * axis(1, |shape| shape.iter().nth_back(1)),
-        Op::Reshape | Op::Transpose { .. } | Op::Expand | Op::Slice { .. } | Op::Split { .. } => return 0.0,
-        _ => 0.0,
-    };
-    products.max(output * WORK_PER_ELEMENT)
 }
 
 #[cfg(test)]

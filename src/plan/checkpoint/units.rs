@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::network::{Layer, Network, Op};
+use crate::trace::Sites;
+use crate::workload::{LayerOutline, Nature, Outline};
 
 /// Blocks nested deeper than this are too small to be worth a checkpoint each.
 const DEEPEST: usize = 6;
@@ -46,7 +47,8 @@ struct Piece<'a> {
 
 /// A network's pieces: its blocks in their own order, then the whole network, then the loose layers.
 pub(super) struct Tree<'a> {
-    network: &'a Network,
+    sites: &'a Sites,
+    outline: &'a Outline,
     pieces: Vec<Piece<'a>>,
     /// The calls of modules that run more than once. Wrapping the module would checkpoint them all.
     repeated: FxHashSet<&'a str>,
@@ -55,16 +57,16 @@ pub(super) struct Tree<'a> {
 }
 
 impl<'a> Tree<'a> {
-    pub fn of(network: &'a Network, crossing: &'a [Crossing]) -> Self {
+    pub fn of(sites: &'a Sites, outline: &'a Outline, crossing: &'a [Crossing]) -> Self {
         let piece = |name, layers| Piece { name, layers, children: Vec::new(), nameable: false };
-        let mut pieces: Vec<_> = network.blocks.iter().map(|block| piece(&block.name, block.layers.clone())).collect();
+        let mut pieces: Vec<_> = sites.blocks.iter().map(|block| piece(&block.name, block.layers.clone())).collect();
         let root = pieces.len();
-        pieces.push(piece("", 0..network.layers.len()));
-        for (index, block) in network.blocks.iter().enumerate() {
+        pieces.push(piece("", 0..sites.layers.len()));
+        for (index, block) in sites.blocks.iter().enumerate() {
             pieces[block.parent.map_or(root, |parent| parent.index())].children.push(index);
         }
         let mut start = 0;
-        for loose in network.layers.chunk_by(|a, b| a.name == b.name && a.block == b.block) {
+        for loose in sites.layers.chunk_by(|a, b| a.name == b.name && a.block == b.block) {
             let (parent, index) = (loose[0].block.map_or(root, |block| block.index()), pieces.len());
             if pieces[parent].layers.len() > loose.len() {
                 pieces[parent].children.push(index);
@@ -83,7 +85,7 @@ impl<'a> Tree<'a> {
             (count.parse::<u32>().is_ok() && uses.get(first).is_some_and(|uses| uses[0] > 0)).then_some([first, name])
         };
         let repeated: FxHashSet<_> =
-            network.blocks.iter().filter_map(|block| first_call(&block.name)).flatten().collect();
+            sites.blocks.iter().filter_map(|block| first_call(&block.name)).flatten().collect();
         let starts: Vec<_> = pieces.iter().map(|piece| piece.layers.start).collect();
         for (index, piece) in pieces.iter_mut().enumerate() {
             let [blocks, layers] = uses[piece.name];
@@ -91,7 +93,7 @@ impl<'a> Tree<'a> {
                 is_plain(piece.name) && if index > root { (blocks, layers) == (0, 1) } else { blocks == 1 };
             piece.children.sort_by_key(|&child| starts[child]);
         }
-        Self { network, pieces, repeated, crossing }
+        Self { sites, outline, pieces, repeated, crossing }
     }
 
     /// Cuts into whole blocks, from coarse to fine. The units of a cut are in order and do not overlap.
@@ -122,8 +124,7 @@ impl<'a> Tree<'a> {
     }
 
     fn cuts(&self, divide: &dyn Fn(&[usize]) -> Vec<Unit<'a>>) -> Vec<Vec<Unit<'a>>> {
-        let mut cuts: Vec<_> =
-            (0..DEEPEST).map(|depth| self.descend(self.network.blocks.len(), depth, divide)).collect();
+        let mut cuts: Vec<_> = (0..DEEPEST).map(|depth| self.descend(self.sites.blocks.len(), depth, divide)).collect();
         cuts.dedup();
         cuts
     }
@@ -168,17 +169,17 @@ impl<'a> Tree<'a> {
 
     /// A checkpoint cannot begin with an in-place activation, which would change the input that it keeps.
     fn may_overwrite_input(&self, layer: usize) -> bool {
-        self.network.layers.get(layer).is_some_and(|layer| matches!(layer.op, Op::Unary(_)))
+        self.outline.layers.get(layer).is_some_and(|layer| layer.nature == Nature::Activation)
     }
 
     /// The checkpoint over a run of siblings, less those at its ends that cannot be its ends.
     fn unit(&self, run: &[usize]) -> Option<Unit<'a>> {
         let mut named = run.iter().map(|&piece| &self.pieces[piece]).filter(|piece| piece.nameable);
         // A view at the start saves nothing, and its name is often the exporter's own.
-        let is_view = |layer: &Layer| matches!(layer.op, Op::Reshape | Op::Transpose { .. });
+        let is_view = |layer: &LayerOutline| layer.nature == Nature::View;
         let first = named.find(|piece| {
             !self.may_overwrite_input(piece.layers.start)
-                && !self.network.layers[piece.layers.clone()].iter().all(is_view)
+                && !self.outline.layers[piece.layers.clone()].iter().all(is_view)
         })?;
         let last = named.next_back().unwrap_or(first);
         let layers = first.layers.start..last.layers.end;

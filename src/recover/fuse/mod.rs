@@ -7,7 +7,7 @@ mod linear;
 mod norm;
 
 use super::editor::Editor;
-use super::signature::Call;
+use super::signature::FxNode;
 use crate::graph::Graph;
 use crate::network::{Network, Op, TensorId};
 use crate::shape::Shapes;
@@ -43,6 +43,6 @@ pub(super) fn fuse(network: Network, graph: &Graph, shapes: &Shapes) -> Network 
 
 /// Whether the exporter says that the model's own code has these as separate operations.
 fn is_written_out(editor: &Editor<'_>, graph: &Graph, parts: &[usize]) -> bool {
-    let mut calls = parts.iter().filter_map(|&part| Call::of(graph.node(editor.layer(part).node))).map(Call::id);
+    let mut calls = parts.iter().filter_map(|&part| FxNode::of(graph.node(editor.layer(part).node))).map(FxNode::id);
     calls.next().is_some_and(|first| calls.any(|call| call != first))
 }

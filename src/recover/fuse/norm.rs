@@ -35,7 +35,9 @@ pub(super) fn layer_norm(editor: &Editor<'_>, divide: usize) -> Option<Composite
         editor.made_by(editor.input(variance, 0)?, |op| matches!(op, Op::Binary(Binary::Pow | Binary::Mul)))?;
     let Op::Reduce { axes, .. } = editor.op(mean) else { return None };
     let axis = *axes.iter().min()?;
-    (editor.input(square, 0) == Some(centred) && axis + axes.len() == editor.shape(x)?.len()).then_some(())?;
+    if editor.input(square, 0) != Some(centred) || axis + axes.len() != editor.shape(x)?.len() {
+        return None;
+    }
     let parts = vec![mean, subtract, square, variance, shift, root, divide];
     Some(with_scale_and_bias(editor, Composite { parts, op: Op::LayerNorm { axis }, inputs: vec![x] }))
 }

@@ -1,10 +1,10 @@
 //! Removes what the exporter added, and reads what it folded away.
 
-use super::counted;
 use super::names::is_made_up;
 use crate::graph::Graph;
 use crate::network::{Network, Op, Origin, Padding};
 use crate::recover::editor::Editor;
+use crate::recover::wording::counted;
 
 /// The exporter cuts and pads the result of a transposed or a dilated convolution to the size that TensorFlow's has at once.
 pub(super) fn merge_crop(editor: &mut Editor<'_>, index: usize) -> Option<()> {

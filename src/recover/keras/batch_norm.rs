@@ -1,10 +1,11 @@
 //! Puts back `BatchNormalization` layers, which the export turns into arithmetic or folds into a convolution.
 
-use super::counted;
 use super::names::{Scoped, is_made_up};
 use crate::graph::Graph;
+use crate::guess::Guess;
 use crate::network::{Binary, Layer, Network, Op, Origin, TensorId};
 use crate::recover::editor::Editor;
+use crate::recover::wording::counted;
 use crate::run::FoldedNorm;
 use crate::shape::Shapes;
 use crate::units::element_count;
@@ -68,9 +69,8 @@ pub(super) fn unfold(network: &mut Network, graph: &Graph, shapes: &Shapes, choi
         network.restored.push(format!("{}, from the names that folding left in the convolutions.", layers(shown)));
     }
     if guessed > 0 {
-        network
-            .guesses
-            .push(format!("{}, wherever one could have been folded away (--folded-norm none).", layers(guessed)));
+        let text = format!("{}, wherever one could have been folded away (--folded-norm none).", layers(guessed));
+        network.guesses.push(Guess::new("folded-norm", text).settled_by("--folded-norm"));
     }
 }
 

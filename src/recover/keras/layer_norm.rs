@@ -31,11 +31,16 @@ pub(super) fn collapse(editor: &mut Editor<'_>) -> usize {
 }
 
 fn collapse_one(editor: &mut Editor<'_>, parts: &[usize]) -> Option<()> {
-    parts.iter().all(|&part| is_arithmetic(editor.op(part))).then_some(())?;
+    if !parts.iter().all(|&part| is_arithmetic(editor.op(part))) {
+        return None;
+    }
     let statistics = *parts.iter().find(|&&part| matches!(editor.op(part), Op::Reduce { .. } | Op::BatchNorm))?;
     let x = sole_input(editor, parts)?;
     let Norm { op, width, node } = read(editor, statistics, x)?;
     let [scale, offset] = [(); 2].map(|()| editor.network.add_vector(String::new(), Origin::Parameter, width));
+    if *editor.op(statistics) == Op::BatchNorm {
+        editor.network.borrows_batch_norm.push(node);
+    }
     editor.change(*parts.last()?, |layer| (layer.op, layer.inputs, layer.node) = (op, [x, scale, offset].into(), node));
     Some(())
 }

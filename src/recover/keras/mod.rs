@@ -4,19 +4,23 @@ mod artefacts;
 mod batch_norm;
 mod layer_norm;
 mod names;
+mod version;
+
+pub(super) use version::exporting_version;
 
 use super::editor::Editor;
-use crate::error::Result;
+use super::reading::{Dropout, Reading};
+use super::wording::counted;
 use crate::graph::Graph;
+use crate::guess::{Cost, Guess};
 use crate::network::{Layer, Network, Op, Origin};
-use crate::run::Run;
 use crate::shape::Shapes;
 
 /// The share of the peak left open for dropout. One after a pooling layer, or deep in a U-Net, costs about this much.
-const DROPOUT_DOUBT: f64 = 0.03;
+const DROPOUT_MARGIN: f64 = 0.03;
 
 /// Turns the lowered operators into the layers of the Keras model, under their Keras names.
-pub(super) fn restore(network: Network, graph: &Graph, shapes: &Shapes, run: &Run) -> Result<Network> {
+pub(super) fn restore(network: Network, graph: &Graph, shapes: &Shapes, reading: &Reading) -> Network {
     let has_scopes = graph.nodes.iter().any(|node| names::is_from_tensorflow(&node.name));
     let mut editor = Editor::new(network, shapes);
     editor.apply(artefacts::merge_crop);
@@ -30,7 +34,7 @@ pub(super) fn restore(network: Network, graph: &Graph, shapes: &Shapes, run: &Ru
     artefacts::drop_unused(&mut network);
     artefacts::fix_preprocessing(&mut network);
     names::rename(&mut network, graph);
-    batch_norm::unfold(&mut network, graph, shapes, run.folded_norm, has_scopes);
+    batch_norm::unfold(&mut network, graph, shapes, reading.folded_norm, has_scopes);
 
     if layer_norms > 0 {
         network
@@ -42,14 +46,13 @@ pub(super) fn restore(network: Network, graph: &Graph, shapes: &Shapes, run: &Ru
         restore_biases(&mut network, graph, shapes);
     }
     names::rename_weights(&mut network);
-    if run.dropout.is_empty() && !network.layers.iter().any(|layer| layer.op == Op::Dropout) {
-        network.guesses.push(
-            "No Dropout, which the export drops: in training each adds up to 1.25 times its input (--dropout)."
-                .to_owned(),
-        );
-        network.doubt += DROPOUT_DOUBT;
+    if reading.dropout == Dropout::Unsaid && !network.layers.iter().any(|layer| layer.op == Op::Dropout) {
+        let text = "No Dropout, which the export drops: in training each adds up to 1.25 times its input (--dropout).";
+        network
+            .guesses
+            .push(Guess::new("no-dropout", text).settled_by("--dropout").costing(Cost::Margin(DROPOUT_MARGIN)));
     }
-    Ok(network)
+    Network { keras: exporting_version(graph), ..network }
 }
 
 /// The exporter removes biases that are zero, so a fresh model shows none. Keras adds one by default.
@@ -82,8 +85,4 @@ fn restore_biases(network: &mut Network, graph: &Graph, shapes: &Shapes) {
             .restored
             .push(format!("The biases of {}, which the export drops while they are zero.", counted(count, "layer")));
     }
-}
-
-fn counted(count: usize, thing: &str) -> String {
-    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }

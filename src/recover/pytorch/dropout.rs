@@ -1,24 +1,26 @@
 //! Puts back Dropout, which an export in eval mode leaves out, where a `Sequential` skips a number.
 
 use super::modules::Modules;
-use super::{layers, origin};
+use super::origin;
 use crate::graph::Graph;
+use crate::guess::{Cost, Guess};
 use crate::network::{Layer, Network, Op};
-use crate::run::{Mode, Run};
+use crate::recover::reading::{Dropout, Reading};
+use crate::recover::wording::counted;
+use crate::run::Mode;
 use crate::trace::BlockId;
 
-/// With the base margin, this covers the underestimates measured from exports in eval mode (docs/accuracy.md).
-const LOST_DROPOUT_DOUBT: f64 = 0.03;
+/// What Dropout that leaves no gap typically adds, as measured in docs/accuracy.md.
+const LOST_DROPOUT_MARGIN: f64 = 0.03;
 
-pub(super) fn restore(network: &mut Network, modules: &mut Modules, graph: &Graph, run: &Run) {
-    if origin::is_in_training_mode(graph) || run.denies_dropout() {
+pub(super) fn restore(network: &mut Network, modules: &mut Modules, graph: &Graph, reading: &Reading) {
+    if origin::is_in_training_mode(graph) || reading.dropout == Dropout::Denied {
         return;
     }
-    if run.mode == Mode::Train && run.dropout.is_empty() {
-        network.doubt += LOST_DROPOUT_DOUBT;
-        network.guesses.push(
-            "there is no further Dropout, which an export in eval mode would hide (--dropout adds it)".to_owned(),
-        );
+    if reading.mode == Mode::Train && reading.dropout == Dropout::Unsaid {
+        let text = "there is no further Dropout, which an export in eval mode would hide (--dropout adds it)";
+        let guess = Guess::new("no-dropout", text).settled_by("--dropout");
+        network.guesses.push(guess.costing(Cost::Margin(LOST_DROPOUT_MARGIN)));
     }
     let mut restored = 0;
     let mut remaining = std::mem::take(&mut network.layers).into_iter().peekable();
@@ -35,7 +37,9 @@ pub(super) fn restore(network: &mut Network, modules: &mut Modules, graph: &Grap
         network.layers.extend([Some(layer), dropout].into_iter().flatten());
     }
     if restored > 0 {
-        network.restored.push(format!("Dropout after {}, from gaps in the numbers of a Sequential", layers(restored)));
+        network
+            .restored
+            .push(format!("Dropout after {}, from gaps in the numbers of a Sequential", counted(restored, "layer")));
     }
 }
 

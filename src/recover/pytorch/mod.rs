@@ -1,17 +1,20 @@
 //! Recovers a PyTorch model's modules, and the layers that an export in eval mode leaves out.
 
+mod biases;
 mod dropout;
-mod folded;
+mod folded_norm;
 mod modules;
 mod origin;
+mod padding;
 mod rejoin;
 mod unused;
 
 use super::editor::Editor;
+use super::reading::Reading;
 use super::signature::Signature;
+use super::wording::counted;
 use crate::graph::Graph;
 use crate::network::Network;
-use crate::run::Run;
 use crate::shape::Shapes;
 use modules::Modules;
 
@@ -20,22 +23,23 @@ pub(super) fn restore(
     graph: &Graph,
     shapes: &Shapes,
     signature: &Signature<'_>,
-    run: &Run,
+    reading: &Reading,
 ) -> Network {
     let mut editor = Editor::new(network, shapes);
     rejoin::rejoin(&mut editor, graph);
-    let folded = folded::find(&editor, graph, run.folded_norm);
+    let folded = folded_norm::find(&editor, graph, reading.folded_norm);
     let mut network = editor.finish();
     let mut modules = Modules::default();
     modules.place(&mut network, graph, signature);
-    folded.restore(&mut network, &mut modules, graph, shapes, signature);
-    dropout::restore(&mut network, &mut modules, graph, run);
+    padding::restore(&mut network, graph);
+    let biases = biases::restore(&mut network, &folded, shapes, signature);
+    folded.restore(&mut network, &mut modules, graph, shapes);
+    if biases > 0 {
+        let layers = counted(biases, "layer");
+        network.restored.push(format!("the zero biases of {layers}, from the exporter's list of parameters"));
+    }
+    dropout::restore(&mut network, &mut modules, graph, reading);
     unused::report(&mut network, &modules, signature);
     modules.into_blocks(&mut network);
     network
-}
-
-/// `3 layers`, `1 layer`.
-fn layers(count: usize) -> String {
-    format!("{count} layer{}", if count == 1 { "" } else { "s" })
 }

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use crate::graph::{Graph, Node};
 use crate::network::{Layer, Network, Op, Origin};
 use crate::recover::lower::is_made_up;
-use crate::recover::signature::{Call, Signature};
+use crate::recover::signature::{FxNode, Signature};
 use crate::trace::{Block, BlockId};
 
 /// The tree of modules. Until [`Modules::into_blocks`], a layer's `block` is an index into it.
@@ -33,7 +33,7 @@ impl Modules {
             let layer = &network.layers[index];
             let node = graph.node(layer.node);
             let owner = weight_owner(network, layer);
-            let call = Call::of(node);
+            let call = FxNode::of(node);
             // Where a norm was folded into a layer, the node carries the norm's module.
             if let Some(owner) = owner.filter(|_| {
                 call.is_some_and(|call| call.operation().contains("batch_norm")) && layer.op != Op::BatchNorm
@@ -170,7 +170,7 @@ fn is_a_module(op: &Op) -> bool {
     )
 }
 
-fn own_name<'a>(node: &'a Node, call: Option<Call<'a>>) -> &'a str {
+fn own_name<'a>(node: &'a Node, call: Option<FxNode<'a>>) -> &'a str {
     let scoped = node.name.strip_prefix('/').and_then(|name| name.rsplit('/').next());
     call.map(|call| call.id().trim_start_matches('%')).or(scoped).unwrap_or(&node.name)
 }

@@ -1,11 +1,11 @@
 //! Whether a file is as PyTorch wrote it. If not, the lack of evidence for a folded layer proves nothing.
 
 use crate::graph::{Graph, Source};
-use crate::recover::signature::Call;
+use crate::recover::signature::FxNode;
 
 /// What has been done to the file that may have removed evidence, as a phrase that follows "the file".
-pub(super) fn tampering(graph: &Graph) -> Option<&'static str> {
-    let is_from_dynamo = graph.nodes.iter().any(|node| Call::of(node).is_some());
+pub(super) fn evidence_lost(graph: &Graph) -> Option<&'static str> {
+    let is_from_dynamo = graph.nodes.iter().any(|node| FxNode::of(node).is_some());
     let has_lifted_constants = || {
         graph
             .values

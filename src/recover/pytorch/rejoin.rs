@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use crate::graph::Graph;
 use crate::network::{Op, Pooling, TensorId, Unary};
 use crate::recover::editor::Editor;
-use crate::recover::signature::Call;
+use crate::recover::signature::FxNode;
 
 pub(super) fn rejoin(editor: &mut Editor<'_>, graph: &Graph) {
     editor.apply(|editor, index| whole_call(editor, graph, index));
@@ -15,7 +15,7 @@ pub(super) fn rejoin(editor: &mut Editor<'_>, graph: &Graph) {
 
 /// The dynamo exporter says which call each node came from, so a run of nodes from one call is that call.
 fn whole_call(editor: &mut Editor<'_>, graph: &Graph, last: usize) -> Option<()> {
-    let call_of = |index: usize| Call::of(graph.node(editor.layer(index).node));
+    let call_of = |index: usize| FxNode::of(graph.node(editor.layer(index).node));
     let call = call_of(last)?;
     let op = single_kernel(call.operation())?;
     let is_same_call = |&index: &usize| call_of(index).is_some_and(|other| other.id() == call.id());
@@ -72,10 +72,14 @@ fn chunk(editor: &mut Editor<'_>, first: usize) -> Option<()> {
     };
     let (axis, x) = (axis_of(first)?, editor.input(first, 0)?);
     let parts: Vec<usize> = editor.users(x).iter().copied().filter(|&user| axis_of(user) == Some(axis)).collect();
-    (parts.len() > 1 && parts[0] == first).then_some(())?;
+    if parts.len() < 2 || parts[0] != first {
+        return None;
+    }
     let outputs: SmallVec<[TensorId; 1]> = parts.iter().filter_map(|&part| editor.output(part)).collect();
     let covered = outputs.iter().try_fold(0u64, |sum, &output| sum.checked_add(*editor.shape(output)?.get(axis)?))?;
-    (editor.shape(x)?.get(axis) == Some(&covered)).then_some(())?;
+    if editor.shape(x)?.get(axis) != Some(&covered) {
+        return None;
+    }
     for &part in &parts[1..] {
         editor.remove(part);
     }

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashSet;
 
 use super::modules::Modules;
+use crate::guess::{Cost, Guess};
 use crate::network::Network;
 use crate::recover::signature::Signature;
 
@@ -33,13 +34,13 @@ pub(super) fn report(network: &mut Network, modules: &Modules, signature: &Signa
     if missing.is_empty() || ran.is_empty() || is_listed_twice {
         return;
     }
-    // They are taken to cost as much for each parameter as the rest of the model does.
-    network.doubt += share;
     let names = missing.keys().take(MOST_NAMED).copied().collect::<Vec<_>>().join(", ");
     let more = if missing.len() > MOST_NAMED { " and more" } else { "" };
-    network.guesses.push(format!(
+    let text = format!(
         "the export leaves out {names}{more}, which cannot be counted (if that runs in training, export in training mode)"
-    ));
+    );
+    // They are taken to cost as much for each parameter as the rest of the model does.
+    network.guesses.push(Guess::new("modules-left-out", text).costing(Cost::Margin(share)));
 }
 
 /// The modules around a name, from the outermost.

@@ -8,8 +8,8 @@ use serde_json::json;
 
 use super::escape::terminal;
 use super::{check, remedies, sweep, text};
-use crate::network::Network;
 use crate::plan::{Inventory, Part, Report, Scenario, Sweep, SweepRun, Timeline, Verdict};
+use crate::trace::Sites;
 use crate::units::{Bytes, spell};
 
 const TEMPLATES: [(&str, &str); 3] = [
@@ -18,7 +18,7 @@ const TEMPLATES: [(&str, &str); 3] = [
     ("sweep.html", include_str!("sweep.html")),
 ];
 
-pub(crate) fn check(report: &Report, timeline: &Timeline, inventory: &Inventory, network: &Network) -> String {
+pub(crate) fn check(report: &Report, timeline: &Timeline, inventory: &Inventory, sites: &Sites) -> String {
     // Empty parts stay, as the list is also the legend of the chart.
     let parts = report.breakdown.0.iter();
     let findings =
@@ -42,7 +42,7 @@ pub(crate) fn check(report: &Report, timeline: &Timeline, inventory: &Inventory,
         parts => parts.map(|&(name, bytes)| context! { name, bytes => bytes.0, size => bytes.to_string() }).collect::<Value>(),
         findings => findings.collect::<Value>(),
         remedies => remedies.collect::<Value>(),
-        data => data(report, timeline, inventory, network),
+        data => data(report, timeline, inventory, sites),
         script => Value::from_safe_string(include_str!("page.js").to_owned()),
     };
     render("check.html", &report.scenario, &text::run_line(&report.scenario, true, true), body)
@@ -90,14 +90,14 @@ fn render(template: &str, scenario: &Scenario, run: &str, body: Value) -> String
 }
 
 /// What `page.js` draws. With no `<` in it, it cannot end the element that holds it.
-fn data(report: &Report, timeline: &Timeline, inventory: &Inventory, network: &Network) -> Value {
+fn data(report: &Report, timeline: &Timeline, inventory: &Inventory, sites: &Sites) -> Value {
     let points = timeline.points.iter().map(|point| {
         json!([
             point.parts,
             point.stage,
             point.phase,
-            point.layer.map(|layer| terminal(&network.layer(layer).name)),
-            point.operation
+            point.layer.map(|layer| terminal(&sites.layers[layer].name)),
+            sites.operation(point.operation).map(terminal).unwrap_or_default()
         ])
     });
     let tensors = inventory.tensors.iter().map(|tensor| {

@@ -184,7 +184,7 @@ impl Torch {
 
     /// Runs a node, then frees its incoming gradients and what it saved.
     fn evaluate(&mut self, node: Node) -> SmallVec<[(Edge, Option<Tensor>); 3]> {
-        self.set_activity(Activity { layer: node.layer, operation: node.name, ..self.activity() });
+        self.set_activity(Activity { layer: node.layer, operation: node.name.into(), ..self.activity() });
         let mut grads = match (node.incoming.iter().flatten().next(), node.formula) {
             (Some(first), Some(formula)) => {
                 formula(self, &Backward { grads: &node.incoming, first, saved: &node.saved, inputs: &node.inputs })

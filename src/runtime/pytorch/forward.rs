@@ -5,7 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::autograd::{Hooks, Saved};
-use super::ops::{Call, Operand, Results};
+use super::ops::{Invocation, Operand, Results};
 use super::program::Program;
 use super::tensor::Tensor;
 use super::torch::Torch;
@@ -111,8 +111,13 @@ impl<'a> Module<'a> {
         }
         let dtype = if declared.is_float() { self.float } else { declared };
         let start = torch.mark();
-        let results =
-            torch.run(&Call { op: &layer.op, operands: &operands, shapes: &shapes, dtype, in_place: x.is_some() });
+        let results = torch.run(&Invocation {
+            op: &layer.op,
+            operands: &operands,
+            shapes: &shapes,
+            dtype,
+            in_place: x.is_some(),
+        });
         // A kernel may work in another shape and return a view. Reports show the shape that the user knows.
         for view in results.iter().flatten().filter(|result| result.is_view && start.precedes(result.buffer())) {
             let mut writer = torch.writer.borrow_mut();

@@ -1,4 +1,4 @@
-//! The losses, and the targets that they compare with. `measure/losses.py` has the same in PyTorch.
+//! The losses, and the targets that they compare with. `measure/pytorch/losses.py` has the same in PyTorch.
 
 use smallvec::smallvec;
 
@@ -50,13 +50,13 @@ impl Torch {
     /// Under autocast the log-softmax stays in low precision, and `nll_loss` makes an fp32 copy of it.
     fn cross_entropy(&mut self, output: &Tensor, target: &Tensor) -> Tensor {
         let logarithms = self.softmax(output, output.dtype, true);
-        let wide = self.widened(&logarithms);
+        let wide = self.autocast_fp32(&logarithms);
         let [loss, weight] = [(); 2].map(|()| self.result(Layout::contiguous(&[]), wide.dtype));
         self.track("nll_loss_backward", &[&wide], &[&wide, target, &weight], loss, |torch, back| back.fresh(torch))
     }
 
     fn binary_cross_entropy(&mut self, output: &Tensor, target: &Tensor, averaged: bool) -> Tensor {
-        let output = self.widened(output);
+        let output = self.autocast_fp32(output);
         let _logarithms = self.like(&output);
         let each = self.like(target);
         let loss = if averaged { self.result(Layout::contiguous(&[]), output.dtype) } else { each };
@@ -68,14 +68,14 @@ impl Torch {
 
     /// The mean is written over the errors, so the loss holds all their memory (aten/src/ATen/native/Loss.cpp).
     fn squared_error(&mut self, output: &Tensor, target: &Tensor) -> Tensor {
-        let output = self.widened(output);
+        let output = self.autocast_fp32(output);
         let loss = self.like(&output).view(Layout::contiguous(&[]));
 
         self.track("mse_loss_backward", &[&output], &[&output, target], loss, |torch, back| back.fresh(torch))
     }
 
     fn absolute_error(&mut self, output: &Tensor, target: &Tensor) -> Tensor {
-        let output = self.widened(output);
+        let output = self.autocast_fp32(output);
         let difference = self.combine(Binary::Sub, &output, target, output.shape());
         let errors = self.unary(Unary::Abs, &difference, false);
         self.mean(&errors)

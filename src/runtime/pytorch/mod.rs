@@ -1,7 +1,9 @@
 //! A run as PyTorch makes it: the usual training loop over a small model of the framework.
 
 mod autograd;
+mod code;
 mod forward;
+mod guesses;
 mod loss;
 mod ops;
 mod optimizer;
@@ -12,43 +14,69 @@ mod torch;
 mod training;
 mod weights;
 
-use super::{Job, Traced};
+use super::contract::{Job, Runtime, Simulation};
+use crate::allocator::Allocator;
+use crate::cards::{Architecture, Card, Overhead};
 use crate::error::Result;
-use crate::run::{Activations, Mode};
-use crate::trace::Phase;
-use crate::units::Bytes;
+use crate::run::{Change, Mode, Precision, Run};
 use training::Session;
 
-/// Without gradients the peak depends on how long the model's own variables live, which no export
-/// records. With the base margin, this covers the largest measured underestimate (docs/accuracy.md).
-const UNSEEN_NAMES_DOUBT: f64 = 0.2;
+/// The first cards with bfloat16 kernels.
+const AMPERE: Architecture = Architecture(80);
 
-pub(super) fn trace(job: &Job<'_>) -> Result<Traced> {
-    let mut session = Session::start(job)?;
-    session.run();
-    // Taken while the model is still alive, so that what lasts is never freed.
-    let trace = session.torch.writer.take().finish()?;
-    let mut traced = Traced { trace, ..Traced::default() };
-    let spared = session.module.spared_by_in_place;
-    if spared > 0 && job.run.activations == Activations::Auto {
-        traced.doubt = spared as f64 / traced.trace.fullest().0 as f64;
-        traced.assumptions.push(format!(
-            "LeakyReLU runs with inplace=True; without it the step keeps {} more (say which with --activations)",
-            Bytes(spared)
-        ));
+#[derive(Debug)]
+pub(crate) struct PyTorch {
+    /// Whether a step that is like the one before it is copied, which is much quicker than running it.
+    pub copies_steps: bool,
+}
+
+impl Overhead for PyTorch {
+    fn libraries(&self, card: &Card) -> u64 {
+        card.libraries()
     }
-    let peaks_in_validation = || traced.trace.activity_at(traced.trace.fullest().1).phase == Phase::Validation;
-    if job.run.mode == Mode::Infer || (job.validation.is_some() && peaks_in_validation()) {
-        traced.doubt += UNSEEN_NAMES_DOUBT;
-        traced.assumptions.push("under no_grad, the model's code lets go of its tensors as most code does".to_owned());
+
+    fn reserve(&self, _card: &Card, _free: u64) -> u64 {
+        0
     }
-    if job.run.ddp {
-        traced.assumptions.push(
-            "NCCL's buffers lie outside the allocator and are not counted (allow for them with --other-processes)"
-                .to_owned(),
-        );
+}
+
+impl Runtime for PyTorch {
+    fn id(&self) -> &'static str {
+        "pytorch"
     }
-    let reason = || "its inputs do not have the form that PyTorch's operation takes".to_owned();
-    traced.unknown = session.module.unknown.iter().map(|&layer| (layer, reason())).collect();
-    Ok(traced)
+
+    fn name(&self) -> &'static str {
+        "PyTorch"
+    }
+
+    fn options(&self) -> &'static [&'static str] {
+        &["--channels-last", "--weight-decay", "--ddp", "--expandable-segments", "--activations"]
+    }
+
+    fn simulate(&self, job: &Job<'_>) -> Result<Simulation> {
+        let mut session = Session::start(job)?;
+        session.run(self.copies_steps);
+        // Taken while the model is still alive, so that what lasts is never freed.
+        let trace = session.torch.writer.take().finish(job.sites.clone())?;
+        let guesses = guesses::of(job, &trace, session.module.spared_by_in_place);
+        let reason = || "its inputs do not have the form that PyTorch's operation takes".to_owned();
+        let unknown = session.module.unknown.iter().map(|&layer| (layer, reason())).collect();
+        Ok(Simulation { trace, guesses, unknown })
+    }
+
+    fn allocator(&self, run: &Run) -> Allocator {
+        if run.expandable_segments { Allocator::Expandable } else { Allocator::Caching }
+    }
+
+    fn lower_precision(&self, mode: Mode, architecture: Architecture) -> Option<Precision> {
+        Some(match mode {
+            Mode::Infer => Precision::Fp16,
+            Mode::Train if architecture >= AMPERE => Precision::AmpBf16,
+            Mode::Train => Precision::AmpFp16,
+        })
+    }
+
+    fn code(&self, change: &Change, changed: &Run) -> Option<String> {
+        code::of(change, changed)
+    }
 }

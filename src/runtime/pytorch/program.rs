@@ -20,17 +20,17 @@ impl Program {
         let mut uses = vec![0u32; network.tensors.len()];
         let mut released_after = vec![usize::MAX; network.tensors.len()];
         for (index, layer) in network.layers.iter().enumerate() {
-            for input in layer.inputs.iter().map(|input| input.index()) {
+            for input in &layer.inputs {
                 uses[input] += 1;
                 if let Some(made) = maker[input] {
                     released_after[input] = released_after[input].max(held_until(network, made, index));
                 }
             }
-            for output in layer.outputs.iter().map(|output| output.index()) {
+            for output in &layer.outputs {
                 (maker[output], released_after[output]) = (Some(index), index);
             }
         }
-        for output in network.outputs.iter().map(|output| output.index()) {
+        for output in &network.outputs {
             (released_after[output], uses[output]) = (usize::MAX, uses[output] + 1);
         }
         let ids = (0..network.tensors.len()).map(TensorId::new);

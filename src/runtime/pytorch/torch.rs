@@ -56,11 +56,11 @@ impl Torch {
 
     pub fn enter(&mut self, phase: Phase, operation: &'static str) {
         self.kind = if phase == Phase::Backward { Kind::ActivationGradient } else { Kind::Activation };
-        self.set_activity(Activity { phase, layer: None, operation, ..self.activity() });
+        self.set_activity(Activity { phase, layer: None, operation: operation.into(), ..self.activity() });
     }
 
     pub fn work_on(&self, layer: Option<LayerId>, operation: &'static str) {
-        self.set_activity(Activity { layer, operation, ..self.activity() });
+        self.set_activity(Activity { layer, operation: operation.into(), ..self.activity() });
     }
 
     pub fn allocate(&self, layout: impl Into<Rc<Layout>>, dtype: DType, kind: Kind, role: &'static str) -> Tensor {
@@ -78,6 +78,7 @@ impl Torch {
     }
 
     /// Memory that a kernel needs while it runs.
+    #[must_use = "dropping it records its free"]
     pub fn scratch(&self, shape: &[u64], dtype: DType, role: &'static str) -> Tensor {
         self.allocate(Layout::contiguous(shape), dtype, Kind::Temporary, role)
     }
@@ -88,9 +89,20 @@ impl Torch {
     }
 
     /// `x` in a format, as a kernel makes it for itself.
+    #[must_use = "dropping it records its free"]
     pub fn staged(&self, x: &Tensor, format: Format) -> Option<Tensor> {
         let copy = || self.allocate(Layout::dense(x.shape(), format), x.dtype, Kind::Temporary, "layout copy");
         (!x.layout.is(format)).then(copy)
+    }
+
+    /// The kernel copies `x` if it is in another format, and frees the copy before it allocates anything else.
+    pub fn transient_copy(&self, x: &Tensor, format: Format) {
+        drop(self.staged(x, format));
+    }
+
+    /// The kernel takes this memory, and frees it before it allocates anything else.
+    pub fn transient_scratch(&self, shape: &[u64], dtype: DType, role: &'static str) {
+        drop(self.scratch(shape, dtype, role));
     }
 
     /// `x.contiguous(format)`, which autograd sees.
@@ -116,7 +128,7 @@ impl Torch {
     }
 
     /// An argument of an operation that autocast runs in low precision. Trainable weights are cast once a block.
-    pub fn lowered(&mut self, x: &Tensor) -> Tensor {
+    pub fn autocast_low(&mut self, x: &Tensor) -> Tensor {
         match (self.autocast.filter(|_| x.dtype.is_float()), x.edge) {
             (None, _) => x.clone(),
             (Some(dtype), Some(Edge::Leaf(leaf))) if !x.is_view => {
@@ -128,7 +140,7 @@ impl Torch {
     }
 
     /// An argument of an operation that autocast runs in fp32.
-    pub fn widened(&mut self, x: &Tensor) -> Tensor {
+    pub fn autocast_fp32(&mut self, x: &Tensor) -> Tensor {
         if self.autocast.is_some() && x.dtype.is_float() { self.cast(x, DType::Float32) } else { x.clone() }
     }
 

@@ -98,14 +98,14 @@ impl<'a> Session<'a> {
         })
     }
 
-    pub fn run(&mut self) {
+    pub fn run(&mut self, copies_steps: bool) {
         // Validation and DDP's new buckets are all that can make a later step differ from the first.
         let is_uniform = self.job.validation.is_none() && !self.job.run.ddp;
         let mut first: Option<Repeat> = None;
         for step in 1..=STEPS {
             self.torch.set_activity(Activity { step, ..Activity::default() });
             match &mut first {
-                Some(first) if is_uniform => first.again(&self.torch, step),
+                Some(first) if is_uniform && copies_steps => first.again(&self.torch, step),
                 _ => first = Some(self.passes(step)),
             }
             self.torch.enter(Phase::Optimizer, "optimizer.step");

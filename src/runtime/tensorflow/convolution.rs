@@ -84,7 +84,8 @@ impl Program {
     /// plain one between two rearranged copies (`with_space_to_batch` in `nn_ops.py`).
     pub fn convolution(&mut self, mut x: Id, filter: Id, mut geometry: Geometry) -> Id {
         let dtype = self[filter].dtype;
-        if let Padding::Explicit { before, after } = &geometry.window.padding {
+        if let Padding::Explicit { before, after } | Padding::SeparateLayer { before, after } = &geometry.window.padding
+        {
             let padded = |axis: usize, size: u64| size.saturating_add(before[axis]).saturating_add(after[axis]);
             geometry.input = geometry.resized(&geometry.input, padded);
             geometry.window.padding = Padding::Valid;

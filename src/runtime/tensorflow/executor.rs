@@ -1,12 +1,14 @@
 //! Runs a schedule on the card. A buffer is freed when the last reference to it goes.
 
+use std::sync::Arc;
+
 use super::program::{Id, Kernel, Operation};
 use super::schedule::Schedule;
 use super::settings::Settings;
 use super::variables::{Variable, Variables};
-use super::{is_backward, kernels, xla};
+use super::{kernels, xla};
 use crate::error::Result;
-use crate::trace::{Activity, BufferId, Kind, Phase, Trace, TraceWriter};
+use crate::trace::{Activity, BufferId, Kind, Phase, Sites, Trace, TraceWriter};
 use crate::units::{Bytes, DType};
 
 pub(super) struct Device<'a> {
@@ -30,7 +32,7 @@ impl<'a> Device<'a> {
         for weight in &variables.all[..weights] {
             device.initialize(weight);
         }
-        device.writer.activity = Activity { operation: "_EagerConst", ..Activity::default() };
+        device.writer.activity = Activity { operation: "_EagerConst".into(), ..Activity::default() };
         for array in arrays {
             device.writer.allocate(&[array.0], DType::Uint8, Kind::Input, "array passed to fit()");
         }
@@ -70,15 +72,15 @@ impl<'a> Device<'a> {
         self.run(schedule, step);
     }
 
-    pub fn finish(self) -> Result<Trace> {
-        self.writer.finish()
+    pub fn finish(self, sites: Arc<Sites>) -> Result<Trace> {
+        self.writer.finish(sites)
     }
 
     /// An initializer runs eagerly: it draws numbers, scales them and shifts them, and holds all three.
     fn initialize(&mut self, variable: &Variable) {
         let Variable { ref shape, dtype, kind, role, layer, random, .. } = *variable;
-        let mut allocate = |operation, kind, role| {
-            self.writer.activity = Activity { layer: Some(layer), operation, ..Activity::default() };
+        let mut allocate = |operation: &'static str, kind, role| {
+            self.writer.activity = Activity { layer: Some(layer), operation: operation.into(), ..Activity::default() };
             self.writer.allocate(shape, dtype, kind, role)
         };
         let drafts =
@@ -158,7 +160,7 @@ impl<'a> Device<'a> {
     }
 
     fn note_saved(&mut self, schedule: &Schedule, user: &Operation, buffers: &[Option<BufferId>]) {
-        let forward = user.inputs.iter().filter(|&&input| !is_backward(schedule.program[input].context.phase));
+        let forward = user.inputs.iter().filter(|&&input| !schedule.program[input].context.phase.follows_the_loss());
         for buffer in forward.filter_map(|input| buffers[input]) {
             let buffer = self.writer.buffer_mut(buffer);
             if buffer.kind == Kind::Activation {
@@ -170,7 +172,7 @@ impl<'a> Device<'a> {
     fn enter(&mut self, operation: &Operation, phase: Phase) {
         let phase = if self.validating { Phase::Validation } else { phase };
         self.writer.activity =
-            Activity { step: self.step, phase, layer: operation.context.layer, operation: operation.name };
+            Activity { step: self.step, phase, layer: operation.context.layer, operation: operation.name.into() };
     }
 
     fn allocate(&mut self, Operation { shape, dtype, context, .. }: &Operation) -> BufferId {

@@ -24,7 +24,7 @@ pub(super) fn run(writer: &mut TraceWriter, schedule: &Schedule, id: Id, setting
     match operation.kernel {
         Kernel::Convolution(index, pass) => {
             let geometry = &program.convolutions[index as usize];
-            let call = Call { geometry, pass, settings, channels_last: schedule.channels_last };
+            let call = ConvolutionCall { geometry, pass, settings, channels_last: schedule.channels_last };
             call.run(&mut scratch, is_first_run && settings.autotunes);
         }
         // cuDNN wants the forward tensors, which this gradient does not keep (`kernels/pooling_ops_common.cc`).
@@ -64,7 +64,7 @@ impl Scratch<'_> {
 
 /// One call of a convolution kernel (`kernels/conv_ops_impl.h`, `conv_grad_input_ops.cc`,
 /// `conv_grad_filter_ops_launcher.cc`).
-pub(super) struct Call<'a> {
+pub(super) struct ConvolutionCall<'a> {
     pub geometry: &'a Geometry,
     pub pass: Pass,
     pub settings: &'a Settings,
@@ -72,7 +72,7 @@ pub(super) struct Call<'a> {
     pub channels_last: bool,
 }
 
-impl Call<'_> {
+impl ConvolutionCall<'_> {
     /// What cuDNN's first choice of plan asks for.
     pub fn workspace(&self) -> u64 {
         if !self.settings.workspaces || !self.uses_cudnn() {
@@ -80,7 +80,7 @@ impl Call<'_> {
         }
         let Geometry { input, output, window, groups, .. } = self.geometry;
         let (dtype, channels_last) = (self.settings.compute, self.channels_last && !self.transposes());
-        let convolution = Convolution { input, output, window, groups: *groups, dtype, channels_last };
+        let convolution = Convolution { input, output, kernel: &window.kernel, groups: *groups, dtype, channels_last };
         cudnn::workspace(&convolution, self.pass, self.settings.architecture).min(WORKSPACE_LIMIT)
     }
 

@@ -2,7 +2,6 @@
 
 use smallvec::SmallVec;
 
-use super::Unknown;
 use super::convolution::Geometry;
 use super::norms::Affine;
 use super::program::{Context, Id, Keep, Kernel, Program, Rule};
@@ -19,7 +18,8 @@ use crate::units::{DType, Dims, element_count};
 pub(super) struct Forward {
     pub program: Program,
     pub outputs: Vec<Id>,
-    pub unknown: Unknown,
+    /// The layers that have no rule, each with the reason.
+    pub unknown: Vec<(LayerId, String)>,
 }
 
 pub(super) fn forward(
@@ -55,7 +55,7 @@ struct Builder<'a> {
     program: Program,
     /// For each tensor of the network, the operation that makes it.
     values: Vec<Id>,
-    unknown: Unknown,
+    unknown: Vec<(LayerId, String)>,
 }
 
 impl<'a> Builder<'a> {
@@ -222,7 +222,9 @@ impl<'a> Builder<'a> {
         let operand = self.shape(layer.inputs[0])?;
         let axes = window.kernel.len();
         let ranks = [window.strides.len() + 2, window.dilations.len() + 2, operand.len(), result.len()];
-        ranks.iter().all(|&rank| rank == axes + 2).then_some(())?;
+        if ranks.iter().any(|&rank| rank != axes + 2) {
+            return None;
+        }
         let (input, output) = if transposed { (result, operand) } else { (operand, result) };
         let mut window = window.clone();
         // Other frameworks have no 'same', which is what this padding would be in Keras.
@@ -242,7 +244,7 @@ impl<'a> Builder<'a> {
             return Some(p.fused_norm(x, affine, training));
         }
         // Keras 2's LayerNormalization borrows that kernel when its epsilon is large enough.
-        if layer.op != Op::BatchNorm && is_keras_2 && self.job.graph.node(layer.node).op == "BatchNormalization" {
+        if layer.op != Op::BatchNorm && is_keras_2 && self.job.network.borrows_batch_norm.contains(&layer.node) {
             let normalized = p.fused_norm(x, Affine { scale: None, offset: None }, false);
             return Some(p.affine(normalized, affine));
         }

@@ -5,6 +5,7 @@
 //! by operation ([`layout`], [`executor`], [`kernels`]), or is compiled whole ([`xla`]).
 
 mod arithmetic;
+mod code;
 mod convolution;
 mod executor;
 mod gradients;
@@ -17,93 +18,68 @@ mod optimizer;
 mod program;
 mod schedule;
 mod settings;
+mod step;
 mod variables;
 mod xla;
 
-use super::{Job, Traced};
-use crate::error::{Error, Result};
-use crate::run::Mode;
-use crate::shape::Shapes;
-use crate::trace::LayerId;
-use crate::trace::Phase;
-use executor::Device;
-use layers::Forward;
-use program::Program;
-use schedule::Schedule;
-use settings::Settings;
-use variables::Variables;
+use super::contract::{Job, Runtime, Simulation};
+use crate::allocator::Allocator;
+use crate::cards::{Architecture, Card, Overhead};
+use crate::error::Result;
+use crate::run::{Change, Mode, Precision, Run};
+use crate::units::{GIB, MIB};
 
-pub(super) fn trace(job: &Job<'_>) -> Result<Traced> {
-    let settings = Settings::new(job)?;
-    let mut variables = Variables::of_network(job, &settings)?;
-    let (main, unknown) = match job.run.mode {
-        Mode::Train => training(job, &settings, &mut variables)?,
-        Mode::Infer => inference(job, &settings, &variables),
-    };
-    // Only a variable that moves to a new buffer, or a pool that has grown, makes a second step differ.
-    let steps = if job.run.memory_growth || (main.moves_variables() && !settings.xla) { 2 } else { 1 };
-    let main = Schedule::new(main, &settings);
-    let validation =
-        job.validation.map(|shapes| Schedule::new(validation(job, shapes, &settings, &variables), &settings));
+#[derive(Debug)]
+pub(super) struct TensorFlow;
 
-    let mut device = Device::set_up(&settings, &variables, &job.run.fit_array);
-    for step in 1..=steps {
-        device.run(&main, step);
+impl Overhead for TensorFlow {
+    fn libraries(&self, _card: &Card) -> u64 {
+        0
     }
-    if let Some(validation) = &validation {
-        device.validate(validation, steps);
+
+    /// `MinSystemMemory` in `tensorflow/core/common_runtime/gpu/gpu_device.cc`.
+    fn reserve(&self, card: &Card, free: u64) -> u64 {
+        let mib = match card.architecture.0 {
+            _ if free < 2 * GIB => 225,
+            ..70 => 500,
+            70..80 => 1050,
+            80..90 => 1536,
+            _ => 1800,
+        };
+        if mib * MIB < free { mib * MIB } else { 0 }
     }
-    Ok(Traced {
-        trace: device.finish()?,
-        assumptions: settings.assumptions(job),
-        doubt: settings.doubt(job.run.mode),
-        unknown,
-    })
 }
 
-type Unknown = Vec<(LayerId, String)>;
-
-fn training(job: &Job<'_>, settings: &Settings, variables: &mut Variables) -> Result<(Program, Unknown)> {
-    let regions = checkpointed_regions(job)?;
-    let Forward { mut program, outputs, unknown } = layers::forward(job, job.shapes, settings, variables, Mode::Train);
-    let loss = loss::total(&mut program, &outputs, job.loss);
-    let gradients = gradients::differentiate(&mut program, loss, &regions);
-    if gradients.is_empty() && !job.run.freeze.is_empty() {
-        return Err(Error::option("--freeze leaves no weight to train").with_hint("use --mode infer"));
+impl Runtime for TensorFlow {
+    fn id(&self) -> &'static str {
+        "tensorflow"
     }
-    optimizer::apply(&mut program, variables, gradients, job.run, settings)?;
-    Ok((program, unknown))
-}
 
-fn inference(job: &Job<'_>, settings: &Settings, variables: &Variables) -> (Program, Unknown) {
-    let Forward { mut program, outputs, unknown } = layers::forward(job, job.shapes, settings, variables, Mode::Infer);
-    program.results = outputs;
-    (program, unknown)
-}
-
-fn validation(job: &Job<'_>, shapes: &Shapes, settings: &Settings, variables: &Variables) -> Program {
-    let Forward { mut program, outputs, .. } = layers::forward(job, shapes, settings, variables, Mode::Infer);
-    loss::total(&mut program, &outputs, job.loss);
-    program
-}
-
-/// For each layer, which `--checkpoint` pattern names it. Keras has no modules that hold their layers
-/// together, so neighbours under one pattern stand for one call of `tf.recompute_grad`.
-fn checkpointed_regions(job: &Job<'_>) -> Result<Vec<Option<usize>>> {
-    let layers = &job.network.layers;
-    let mut regions = vec![None; layers.len()];
-    for (region, pattern) in job.run.checkpoint.iter().enumerate() {
-        for run in job.network.checkpoints(std::slice::from_ref(pattern))? {
-            // A Keras layer with an activation is several layers of one name.
-            let last = &layers[run.end - 1].name;
-            let end = run.end + layers[run.end..].iter().take_while(|layer| layer.name == *last).count();
-            regions[run.start..end].fill(Some(region));
-        }
+    fn name(&self) -> &'static str {
+        "TensorFlow"
     }
-    Ok(regions)
-}
 
-/// Whether a phase comes after the loss.
-fn is_backward(phase: Phase) -> bool {
-    matches!(phase, Phase::Backward | Phase::Optimizer)
+    fn options(&self) -> &'static [&'static str] {
+        &["--keras", "--no-xla", "--memory-growth", "--fit-array"]
+    }
+
+    fn simulate(&self, job: &Job<'_>) -> Result<Simulation> {
+        step::simulate(job)
+    }
+
+    fn allocator(&self, run: &Run) -> Allocator {
+        Allocator::Bfc { growth: run.memory_growth }
+    }
+
+    fn lower_precision(&self, _mode: Mode, _architecture: Architecture) -> Option<Precision> {
+        Some(Precision::AmpFp16)
+    }
+
+    fn code(&self, change: &Change, changed: &Run) -> Option<String> {
+        code::of(change, changed)
+    }
+
+    fn uncompiled(&self, run: &Run) -> Option<Run> {
+        Some(Run { no_xla: true, ..run.clone() })
+    }
 }

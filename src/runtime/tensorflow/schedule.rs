@@ -23,7 +23,7 @@ pub(super) struct Schedule {
 
 impl Schedule {
     pub fn new(mut program: Program, settings: &Settings) -> Self {
-        let has_gradients = program.operations.iter().any(|operation| super::is_backward(operation.context.phase));
+        let has_gradients = program.operations.iter().any(|operation| operation.context.phase.follows_the_loss());
         let channels_last = layout::stays_channels_last(settings, has_gradients);
         let mut uses = count_uses(&program);
         if !channels_last && !settings.xla {
@@ -87,7 +87,10 @@ impl Waiting {
         let mut pending = vec![0; program.operations.len()];
         let mut starts = vec![0; program.operations.len() + 1];
         for &id in running {
-            pending[id] = awaited(id).map(|first| starts[first.index()] += 1).count() as u32;
+            for first in awaited(id) {
+                starts[first] += 1;
+                pending[id] += 1;
+            }
         }
         for index in 1..starts.len() {
             starts[index] += starts[index - 1];

@@ -2,14 +2,14 @@
 
 use crate::cards::Architecture;
 use crate::error::{Error, Result};
-use crate::graph::{Graph, Source};
+use crate::guess::{Cost, Guess};
 use crate::run::{ConvWorkspace, Keras, Mode, Precision};
 use crate::runtime::Job;
 use crate::units::DType;
 
 /// With the base margin, these cover the most that XLA's own block has exceeded this one (`docs/tensorflow.md`).
-const XLA_TRAINING_DOUBT: f64 = 0.25;
-const XLA_INFERENCE_DOUBT: f64 = 0.4;
+const XLA_TRAINING_MARGIN: f64 = 0.25;
+const XLA_INFERENCE_MARGIN: f64 = 0.4;
 
 pub(super) struct Settings {
     pub keras: Keras,
@@ -29,7 +29,7 @@ pub(super) struct Settings {
 impl Settings {
     pub fn new(job: &Job<'_>) -> Result<Self> {
         let run = job.run;
-        let exported_by = exporting_version(job.graph);
+        let exported_by = job.network.keras;
         let keras = run.keras.or(exported_by).unwrap_or(Keras::Three);
         let xla = keras == Keras::Three && !run.no_xla;
         if keras == Keras::Three && run.fused_optimizer && run.mode == Mode::Train && !xla {
@@ -58,65 +58,32 @@ impl Settings {
         (self.compute, self.stored) == (DType::Float16, DType::Float32)
     }
 
-    pub fn doubt(&self, mode: Mode) -> f64 {
-        match (self.xla, mode) {
-            (false, _) => 0.0,
-            (true, Mode::Train) => XLA_TRAINING_DOUBT,
-            (true, Mode::Infer) => XLA_INFERENCE_DOUBT,
-        }
-    }
-
-    pub fn assumptions(&self, job: &Job<'_>) -> Vec<String> {
-        let mut notes = Vec::new();
+    pub fn guesses(&self, job: &Job<'_>) -> Vec<Guess> {
+        let mut guesses = Vec::new();
         if job.run.keras.is_none() {
-            notes.push(match self.exported_by {
+            let text = match self.exported_by {
                 Some(version) => format!("Keras {version}, from the names of the nodes (--keras)."),
                 None => "Keras 3, as the names of the nodes show no version (--keras).".to_owned(),
-            });
+            };
+            guesses.push(Guess::new("keras-version", text).settled_by("--keras"));
         }
         if self.xla {
-            notes.push(
-                "XLA compiles the step, as Keras 3 does on a GPU, and takes its intermediates as one block. \
-                 What it fuses is an estimate, so the margin is wider (--no-xla for jit_compile=False)."
-                    .to_owned(),
-            );
+            let text = "XLA compiles the step, as Keras 3 does on a GPU, and takes its intermediates as one block. \
+                        What it fuses is an estimate, so the margin is wider (--no-xla for jit_compile=False).";
+            let share = if job.run.mode == Mode::Train { XLA_TRAINING_MARGIN } else { XLA_INFERENCE_MARGIN };
+            guesses.push(Guess::new("xla", text).settled_by("--no-xla").costing(Cost::Margin(share)));
         }
         if job.run.mode == Mode::Train {
-            notes.push("Labels are float32, in the shape of the output.".to_owned());
+            guesses.push(Guess::new("dense-labels", "Labels are float32, in the shape of the output."));
         }
         if job.run.fit_array.is_empty() {
-            notes.push(
-                "Batches come from a generator or tf.data; NumPy arrays go whole to the card (--fit-array).".to_owned(),
-            );
+            let text = "Batches come from a generator or tf.data; NumPy arrays go whole to the card (--fit-array).";
+            guesses.push(Guess::new("streamed-data", text).settled_by("--fit-array"));
         }
         if self.workspaces && !self.autotunes {
-            notes.push("Autotuning borrows what is free in the first step, so MaxInUse can show more.".to_owned());
+            let text = "Autotuning borrows what is free in the first step, so MaxInUse can show more.";
+            guesses.push(Guess::new("autotuning", text));
         }
-        notes
+        guesses
     }
-}
-
-/// The two versions call TensorFlow under different names, which the exporter keeps.
-fn exporting_version(graph: &Graph) -> Option<Keras> {
-    const SIGNS: [(&str, Keras); 10] = [
-        ("/convolution", Keras::Three),
-        ("/conv_transpose", Keras::Three),
-        ("/MaxPool2d", Keras::Three),
-        ("/Cast/ReadVariableOp", Keras::Three),
-        ("/Conv1D", Keras::Two),
-        ("/Conv2D", Keras::Two),
-        ("/Conv3D", Keras::Two),
-        ("/FusedBatchNorm", Keras::Two),
-        ("/MatMul/ReadVariableOp", Keras::Two),
-        ("/Tensordot/ReadVariableOp", Keras::Two),
-    ];
-    // A layer may itself be called `Conv2D_1` or `convolution_a`, so a sign must be a whole part of the name.
-    let ends_part = |rest: &str| rest.is_empty() || rest.starts_with(['/', ':', 'V']) || rest.starts_with("_weights");
-    let shows = |name: &str, sign: &str| name.rfind(sign).is_some_and(|at| ends_part(&name[at + sign.len()..]));
-    let names = graph.nodes.iter().flat_map(|node| {
-        let inputs = node.inputs.iter().flatten().map(|&input| graph.value(input));
-        let weights = inputs.filter(|value| matches!(value.source, Source::Initializer(_)));
-        weights.map(|weight| &weight.name).chain([&node.name])
-    });
-    names.into_iter().find_map(|name| SIGNS.iter().find(|(sign, _)| shows(name, sign))).map(|&(_, version)| version)
 }

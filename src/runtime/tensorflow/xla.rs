@@ -2,8 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::is_backward;
-use super::kernels::Call;
+use super::kernels::ConvolutionCall;
 use super::program::{Id, Kernel, Operation, Program};
 use super::schedule::Schedule;
 use super::settings::Settings;
@@ -101,7 +100,7 @@ impl Block {
     /// reports can name the tensors. Small ones go first, which cannot fail where the block did not.
     pub fn record(mut self, writer: &mut TraceWriter, program: &Program) {
         let fullest = writer.activity;
-        writer.activity = Activity { layer: None, operation: "XlaLaunch", ..fullest };
+        writer.activity = Activity { layer: None, operation: "XlaLaunch".into(), ..fullest };
         let whole = writer.allocate(&[self.bytes], DType::Uint8, Kind::Temporary, "XLA's block of intermediates");
         writer.free(whole);
 
@@ -112,7 +111,7 @@ impl Block {
         let allocate = |writer: &mut TraceWriter, (id, reader): (Id, Id)| {
             let (Operation { shape, dtype, context, .. }, reader) = (&program[id], program[reader].context);
             let buffer = writer.allocate(shape, *dtype, context.kind, context.role);
-            let is_saved = context.kind == Kind::Activation && is_backward(reader.phase);
+            let is_saved = context.kind == Kind::Activation && reader.phase.follows_the_loss();
             let described = writer.buffer_mut(buffer);
             (described.layer, described.saved_by) = (context.layer, reader.layer.filter(|_| is_saved));
             buffer
@@ -186,7 +185,9 @@ fn scratch(schedule: &Schedule, id: Id, settings: &Settings) -> u64 {
         Kernel::Convolution(index, pass) => {
             let geometry = &program.convolutions[index as usize];
             let filter = Bytes::of(&geometry.filter(), settings.compute).map_or(u64::MAX, |bytes| bytes.0);
-            Call { geometry, pass, settings, channels_last: schedule.channels_last }.workspace().saturating_add(filter)
+            ConvolutionCall { geometry, pass, settings, channels_last: schedule.channels_last }
+                .workspace()
+                .saturating_add(filter)
         }
         // It finds each maximum's int32 index along every axis, joins the indices, and scatters.
         Kernel::MaxPoolGradient => {

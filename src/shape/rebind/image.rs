@@ -1,7 +1,7 @@
 //! Reads the baked sizes of resizing, padding and pooling.
 
+use super::adapter::{Adapter, Length, Pattern};
 use super::study::Study;
-use super::{Adapter, Length, Pattern};
 use crate::graph::{Node, ValueId};
 use crate::shape::rules::{Slide, slides};
 use crate::units::Dims;

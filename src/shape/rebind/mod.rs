@@ -1,173 +1,110 @@
 //! Lets a fixed-size export serve other batches and sizes.
 //!
 //! An exporter bakes the sizes that it traced into constants: `Reshape [1, 1280]`, a `Resize` to
-//! 32x32. A [`study`] runs the graph at the exported shape and, side by side, with each input axis
+//! 32x32. A [`Study`] runs the graph at the exported shape and, side by side, with each input axis
 //! doubled. That shows which axes follow the input, and each baked node gets an [`Adapter`] that gives
 //! its output in terms of earlier tensors' axes. Where there is no safe reading the node keeps its own
 //! rule, and so refuses the sizes that it does not suit.
 
+mod adapter;
 mod constants;
+mod factor;
 mod image;
+mod nature;
 mod positions;
 mod reshape;
 mod slice;
 mod study;
 
-use smallvec::{SmallVec, smallvec};
+pub(super) use adapter::Adapter;
+use study::Study;
 
-use super::call::{Answer, Call, Output, Rule, Stop, dim, product};
-use super::table::{self, Table};
-use crate::graph::{Graph, Node, ValueId};
-use crate::units::{DType, Dims, spell};
-pub(super) use study::study;
+use super::call::Rule;
+use super::inputs::Inputs;
+use super::stop::Stop;
+use super::table::Table;
+use crate::graph::{Graph, Node};
+use crate::guess::Guess;
+use crate::run::InputLayout;
+
+/// Sizes to try where the file fixes the batch but not the size. One that the network takes will do.
+const STAND_IN_LENGTHS: [u64; 6] = [256, 224, 384, 320, 4096, 32768];
 
 /// How a graph's baked nodes follow its input.
 #[derive(Debug, Default)]
 pub(super) struct Rebinding {
     /// One for each node, or none at all.
     pub adapters: Vec<Option<Adapter>>,
-    /// The readings that the file does not prove, as sentences. They matter only at another size.
-    pub guesses: Vec<String>,
+    /// The readings that the file does not prove. They matter only at another size.
+    pub guesses: Vec<Guess>,
 }
 
-/// An axis of an earlier tensor, divided by a number that must divide it.
-#[derive(Clone, Copy, Debug)]
-struct Part {
-    value: ValueId,
-    axis: usize,
-    divisor: u64,
-}
-
-/// The length of an axis: `(times * parts + plus) / over`, rounded up.
-/// With `then`, that is multiplied by its first number, and its second is added.
-#[derive(Clone, Debug)]
-pub(super) struct Length {
-    times: u64,
-    parts: SmallVec<[Part; 2]>,
-    plus: i64,
-    over: u64,
-    then: Option<(u64, i64)>,
-}
-
-impl Length {
-    fn fixed(length: u64) -> Self {
-        Self { times: length, parts: smallvec![], plus: 0, over: 1, then: None }
+impl Rebinding {
+    pub fn of(
+        graph: &Graph,
+        rules: &[Result<Rule, &str>],
+        inputs: &Inputs,
+        stored: &Table,
+        layout: Option<InputLayout>,
+    ) -> Self {
+        let tries = if inputs.file_size(layout).contains(&None) { STAND_IN_LENGTHS.len() } else { 1 };
+        let attempt = |&length: &u64| Self::from_study(Study::new(inputs, stored, graph, layout, length)?, rules);
+        STAND_IN_LENGTHS[..tries].iter().find_map(attempt).unwrap_or_default()
     }
 
-    fn of(value: ValueId, axis: usize) -> Self {
-        Self::share(value, axis, 1)
-    }
-
-    fn share(value: ValueId, axis: usize, divisor: u64) -> Self {
-        Self { parts: smallvec![Part { value, axis, divisor }], ..Self::fixed(1) }
-    }
-
-    fn evaluate(&self, table: &Table) -> Result<u64, Stop> {
-        let mut length = self.times;
-        for &Part { value, axis, divisor } in &self.parts {
-            let shape = table.shape(value).filter(|shape| axis < shape.len());
-            let shape = shape.ok_or_else(|| Stop::Unknown("it follows a tensor whose shape is not known".into()))?;
-            if shape[axis] % divisor != 0 {
-                return Err(Stop::Clash(format!("axis {axis} of {} must be a multiple of {divisor}", spell(shape))));
+    /// `None` if the graph does not run as exported.
+    fn from_study(mut study: Study<'_>, rules: &[Result<Rule, &str>]) -> Option<Self> {
+        let graph = study.graph;
+        let nodes = || graph.nodes.iter().zip(rules).map(|(node, rule)| (node, rule.ok()));
+        for (node, rule) in nodes() {
+            if let Some(Err(Stop::Clash(_) | Stop::Invalid(_) | Stop::Limit(_))) =
+                rule.map(|rule| study.exported.apply(graph, node, rule))
+            {
+                return None;
             }
-            length = product(&[length, shape[axis] / divisor])?;
         }
-        let shifted = i128::from(length) + i128::from(self.plus);
-        if shifted <= 0 && self.plus < 0 {
-            return Err(Stop::Clash(format!("an axis of {length} is too short to lose {}", self.plus.unsigned_abs())));
+        for &input in &graph.inputs {
+            study.remember(input);
         }
-        let (times, plus) = self.then.unwrap_or((1, 0));
-        dim(i128::from(product(&[dim(shifted)?.div_ceil(self.over), times])?) + i128::from(plus))
+        let mut adapters = Vec::with_capacity(graph.nodes.len());
+        for (node, rule) in nodes() {
+            adapters.push(rule.and_then(|rule| adapt(&mut study, node, rule)));
+        }
+        Some(Self { adapters, guesses: study.guesses() })
     }
 }
 
-/// A length for each axis. `None` leaves an axis as it would be.
-type Pattern = Vec<Option<Length>>;
-
-/// What stands in for a baked node's rule.
-#[derive(Debug)]
-pub(super) enum Adapter {
-    /// One pattern for each output.
-    Outputs(Vec<Pattern>),
-    /// The node's constant operands are stretched to match its data, and then its own rule applies.
-    Operands(Vec<Stretch>),
-    /// The node's own rule would quietly keep the exported size, so these axes must keep theirs.
-    Only(Vec<(Length, u64)>),
-}
-
-#[derive(Debug)]
-pub(super) struct Stretch {
-    operand: ValueId,
-    pattern: Pattern,
-    /// A weight is only broadcast for this node, and keeps its size.
-    is_weight: bool,
-}
-
-impl Adapter {
-    fn one(pattern: Pattern) -> Self {
-        Self::Outputs(vec![pattern])
+/// Finds a node's adapter, if it needs one, and carries the study past the node.
+fn adapt<'g>(study: &mut Study<'g>, node: &'g Node, rule: Rule) -> Option<Adapter> {
+    let mut outputs = node.outputs.iter().flatten();
+    if !outputs.all(|&output| study.exported.get(output).is_some()) {
+        return None;
     }
-
-    pub fn apply(&self, table: &mut Table, graph: &Graph, node: &Node, rule: Rule) -> Result<(), Stop> {
-        match self {
-            Self::Outputs(patterns) => table.apply(graph, node, |call| outputs(call, patterns, rule)),
-            Self::Operands(stretches) => Self::stretched(stretches, table, |table| table.apply(graph, node, rule)),
-            Self::Only(axes) => table.apply(graph, node, |call| {
-                for (axis, exported) in axes {
-                    let length = axis.evaluate(call.table)?;
-                    if length != *exported {
-                        return Err(Stop::Clash(format!(
-                            "its stored positions suit an axis of {exported}, not {length}"
-                        )));
-                    }
-                }
-                rule(call)
-            }),
-        }
-    }
-
-    fn stretched(
-        stretches: &[Stretch],
-        table: &mut Table,
-        apply: impl Fn(&mut Table) -> Result<(), Stop>,
-    ) -> Result<(), Stop> {
-        let mut weights = Vec::new();
-        for stretch in stretches {
-            let Some(before) = table.get(stretch.operand).cloned() else { continue };
-            let shape = fill(&stretch.pattern, &before.shape, table)?;
-            table::check(&shape, before.dtype)?;
-            table.set(stretch.operand, Output::new(shape, before.dtype));
-            weights.extend(stretch.is_weight.then_some((stretch.operand, before)));
-        }
-        let applied = apply(table);
-        for (weight, before) in weights.into_iter().rev() {
-            table.restore(weight, before);
-        }
-        applied
-    }
-}
-
-fn fill(pattern: &Pattern, own: &[u64], table: &Table) -> Result<Dims, Stop> {
-    let length = |(axis, length): (usize, &Option<Length>)| match length {
-        Some(length) => length.evaluate(table),
-        None => own.get(axis).copied().ok_or_else(|| Stop::Clash(format!("{} has lost an axis", spell(own)))),
+    let mut adapter = match node.op.as_str() {
+        "Reshape" | "Flatten" => reshape::reshape(study, node),
+        "Gather" => reshape::as_strided(study, node).or_else(|| positions::gather(study, node)),
+        "GatherND" | "GatherElements" | "GridSample" => positions::sample(study, node),
+        "ScatterND" | "ScatterElements" => positions::scatter(study, node),
+        "ConstantOfShape" => constants::blank(study, node),
+        "AffineGrid" => positions::affine_grid(study, node),
+        "Col2Im" => positions::fold(study, node),
+        "Resize" => image::resize(study, node),
+        "Pad" => image::pad(study, node),
+        "Conv" | "com.microsoft.FusedConv" => image::same_padding(study, node),
+        "MaxPool" | "AveragePool" => image::adaptive_pool(study, node).or_else(|| image::same_padding(study, node)),
+        "MaxUnpool" | "ConvTranspose" => image::baked_output(study, node),
+        "Slice" => slice::slice(study, node),
+        "Split" => slice::split(study, node),
+        "Expand" | "Tile" => constants::expand(study, node),
+        _ => None,
     };
-    pattern.iter().enumerate().map(length).collect()
-}
-
-fn outputs(call: &Call, patterns: &[Pattern], rule: Rule) -> Answer {
-    let needs_rule = call.node.op == "ConstantOfShape" || patterns.iter().flatten().any(Option::is_none);
-    let own = if needs_rule { rule(call)? } else { smallvec![] };
-    let input = call.input(0)?;
-    let output = |(index, pattern)| {
-        let shape = fill(pattern, own.get(index).map_or(&[], |own: &Output| &own.shape), call.table)?;
-        if call.node.op == "Reshape" && product(&shape)? != product(&input.shape)? {
-            return Err(Stop::Clash(format!("{} cannot be reshaped to {}", spell(&input.shape), spell(&shape))));
-        }
-        let are_indices = index == 1 && call.node.op == "MaxPool";
-        let dtype =
-            own.get(index).map_or(if are_indices { DType::Int64 } else { input.dtype }, |own: &Output| own.dtype);
-        Ok(Output::new(shape, dtype))
-    };
-    patterns.iter().enumerate().map(output).collect()
+    if !study.probe(node, rule, adapter.as_ref()) && adapter.is_none() {
+        adapter = constants::stretch(study, node);
+        study.probe(node, rule, adapter.as_ref());
+    }
+    for &output in node.outputs.iter().flatten() {
+        study.remember(output);
+    }
+    slice::note_join(study, node);
+    adapter
 }

@@ -2,10 +2,10 @@
 //!
 //! Their own rules would not notice another size, so most of them refuse it.
 
-use super::constants::Nature;
+use super::adapter::{Adapter, Length};
 use super::image::is_named_adaptive;
+use super::nature::Nature;
 use super::study::Study;
-use super::{Adapter, Length};
 use crate::graph::{Node, ValueId};
 
 /// Holds the baked ones among `axes` to their exported lengths.

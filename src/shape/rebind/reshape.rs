@@ -6,39 +6,11 @@
 
 use std::collections::VecDeque;
 
-use rustc_hash::FxHashMap;
-
-use super::study::{Signature, Study};
-use super::{Adapter, Length, Part};
+use super::adapter::{Adapter, Length, Part};
+use super::factor::Factor;
+use super::study::Study;
 use crate::graph::{Node, Source, ValueId};
 use crate::units::MOST_AXES;
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Factor {
-    /// As exported.
-    length: u64,
-    /// `None` if it is fixed.
-    part: Option<Part>,
-    is_batch: bool,
-    /// Whether it is a number of windows or patches.
-    is_count: bool,
-}
-
-impl Factor {
-    fn fixed(length: u64) -> Self {
-        Self { length, part: None, is_batch: false, is_count: false }
-    }
-
-    /// What is left of this factor without a fixed `divisor`.
-    fn without(self, divisor: u64) -> Self {
-        let part = self.part.map(|part| Part { divisor: part.divisor * divisor, ..part });
-        Self { length: self.length / divisor, part, ..self }
-    }
-}
-
-/// The factors of the axes that reshaping has made. An axis keeps its signature through transposes,
-/// matrix products and the rest, so no other operator has to pass them on.
-pub(super) type MergedAxes = FxHashMap<Signature, Vec<Factor>>;
 
 pub(super) fn reshape(study: &mut Study, node: &Node) -> Option<Adapter> {
     let (data, target) = (node.input(0)?, study.shape(node.output(0)?));
@@ -53,7 +25,9 @@ pub(super) fn reshape(study: &mut Study, node: &Node) -> Option<Adapter> {
     for (group, length) in groups.into_iter().zip(&lengths) {
         let is_plain = matches!(group[..], [Factor { is_count: false, .. }]);
         if !is_plain && group.len() <= MOST_AXES && !length.parts.is_empty() {
-            study.signature_of(length).map(|signature| study.merged_axes.insert(signature, group));
+            if let Some(signature) = study.signature_of(length) {
+                study.merged_axes.insert(signature, group);
+            }
         }
     }
     study.leaves_behind(data, node.input(1)?).then(|| Adapter::one(lengths.into_iter().map(Some).collect()))

@@ -1,7 +1,7 @@
 //! Reads the baked bounds of `Slice` and `Split`, on axes that follow the input.
 
+use super::adapter::{Adapter, Length, Pattern};
 use super::study::Study;
-use super::{Adapter, Length, Pattern};
 use crate::graph::Node;
 use crate::shape::rules::{Span, spans};
 

@@ -1,27 +1,20 @@
-//! Runs a graph at its exported shape and at probes of it, and asks each baked node for its adapter.
+//! Runs a graph at its exported shape and at probes of it, to show which axes follow the input.
 
 use rustc_hash::FxHashMap;
 
-use super::constants::{self, Nature};
-use super::{Adapter, Length, Rebinding, image, positions, reshape, slice};
+use super::adapter::{Adapter, Length};
+use super::factor::Factor;
+use super::nature::{Nature, natures};
 use crate::graph::{Graph, Node, ValueId};
+use crate::guess::Guess;
 use crate::run::{InputLayout, Run, Size};
-use crate::shape::Shaper;
-use crate::shape::call::{Call, Output, Rule, Stop};
-use crate::shape::table::Table;
+use crate::shape::call::{Call, Rule};
+use crate::shape::inputs::Inputs;
+use crate::shape::table::{Output, Table};
 use crate::units::Dims;
 
-/// Sizes to try where the file fixes the batch but not the size. One that the network takes will do.
-const STAND_IN_LENGTHS: [u64; 6] = [256, 224, 384, 320, 4096, 32768];
 /// How many nodes may lie between a tensor and the one that it is joined with.
 const PARTNER_DISTANCE: usize = 8;
-
-pub(in crate::shape) fn study(shaper: &Shaper, graph: &Graph, layout: Option<InputLayout>) -> Rebinding {
-    let size = shaper.inputs.file_size(layout);
-    let tries = if size.contains(&None) { STAND_IN_LENGTHS.len() } else { 1 };
-    let attempt = |&length: &u64| Study::new(shaper, graph, layout, length)?.run(&shaper.rules);
-    STAND_IN_LENGTHS[..tries].iter().find_map(attempt).unwrap_or_default()
-}
 
 /// The graph with one input axis doubled.
 struct Probe {
@@ -42,7 +35,9 @@ pub(super) struct Study<'g> {
     /// By rank, axis and exported length: the first tensor in which such an axis follows the input.
     first_of_length: FxHashMap<(usize, usize, u64), ValueId>,
     pub natures: Vec<Nature>,
-    pub merged_axes: reshape::MergedAxes,
+    /// The factors of the axes that reshaping has made. An axis keeps its signature through transposes,
+    /// matrix products and the rest, so no other operator has to pass them on.
+    pub merged_axes: FxHashMap<Signature, Vec<Factor>>,
     /// The last `Concat` that made each axis.
     pub joined_axes: FxHashMap<Signature, &'g Node>,
     /// The kernels of the pools that slide, rather than cover their input.
@@ -52,14 +47,20 @@ pub(super) struct Study<'g> {
 }
 
 impl<'g> Study<'g> {
-    fn new(shaper: &Shaper, graph: &'g Graph, input_layout: Option<InputLayout>, stand_in: u64) -> Option<Self> {
-        let declared = shaper.inputs.file_size(input_layout);
-        let mut axes = vec![shaper.file_batch().unwrap_or(1)];
+    pub fn new(
+        inputs: &Inputs,
+        stored: &Table,
+        graph: &'g Graph,
+        input_layout: Option<InputLayout>,
+        stand_in: u64,
+    ) -> Option<Self> {
+        let declared = inputs.file_size(input_layout);
+        let mut axes = vec![inputs.file_batch().unwrap_or(1)];
         axes.extend(declared.iter().map(|length| length.unwrap_or(stand_in)));
         let table = |axes: &[u64]| {
             let size = (axes.len() > 1).then(|| Size(axes[1..].to_vec()));
             let run = Run { batch: Some(axes[0]), size, input_layout, ..Run::default() };
-            shaper.start(graph, &shaper.inputs.bind(graph, &run, Some(stand_in)).ok()?.shapes).ok()
+            inputs.enter(graph, stored, &inputs.bind(graph, &run, Some(stand_in)).ok()?.shapes).ok()
         };
         let probe = |index: usize| {
             let mut axes = axes.clone();
@@ -79,72 +80,26 @@ impl<'g> Study<'g> {
             probes: (0..axes.len()).map(probe).collect::<Option<_>>()?,
             first_user,
             first_of_length: FxHashMap::default(),
-            natures: constants::natures(graph),
-            merged_axes: reshape::MergedAxes::default(),
+            natures: natures(graph),
+            merged_axes: FxHashMap::default(),
             joined_axes: FxHashMap::default(),
             sliding_kernels: Default::default(),
             guesses: Vec::new(),
         })
     }
 
-    /// `None` if the graph does not run as exported.
-    fn run(mut self, rules: &[Result<Rule, &'static str>]) -> Option<Rebinding> {
-        let graph = self.graph;
-        let nodes = || graph.nodes.iter().zip(rules).map(|(node, rule)| (node, rule.ok()));
-        for (node, rule) in nodes() {
-            if let Some(Err(Stop::Clash(_) | Stop::Invalid(_) | Stop::Limit(_))) =
-                rule.map(|rule| self.exported.apply(graph, node, rule))
-            {
-                return None;
-            }
-        }
-        for &input in &graph.inputs {
-            self.remember(input);
-        }
-        let adapters = nodes().map(|(node, rule)| self.visit(node, rule?)).collect();
-        let sentence = |&(reading, node, more): &(&str, &Node, usize)| {
+    /// One for each doubtful reading.
+    pub fn guesses(&self) -> Vec<Guess> {
+        let guess = |&(reading, node, more): &(&str, &Node, usize)| {
             let others = if more > 0 { format!(" and {more} more") } else { String::new() };
-            format!("{reading}: node '{}'{others}. An export with dynamic axes leaves no doubt.", node.name)
+            let text = format!("{reading}: node '{}'{others}. An export with dynamic axes leaves no doubt.", node.name);
+            Guess::new("baked-size", text)
         };
-        Some(Rebinding { adapters, guesses: self.guesses.iter().map(sentence).collect() })
-    }
-
-    fn visit(&mut self, node: &'g Node, rule: Rule) -> Option<Adapter> {
-        let mut outputs = node.outputs.iter().flatten();
-        if !outputs.all(|&output| self.exported.get(output).is_some()) {
-            return None;
-        }
-        let mut adapter = match node.op.as_str() {
-            "Reshape" | "Flatten" => reshape::reshape(self, node),
-            "Gather" => reshape::as_strided(self, node).or_else(|| positions::gather(self, node)),
-            "GatherND" | "GatherElements" | "GridSample" => positions::sample(self, node),
-            "ScatterND" | "ScatterElements" => positions::scatter(self, node),
-            "ConstantOfShape" => constants::blank(self, node),
-            "AffineGrid" => positions::affine_grid(self, node),
-            "Col2Im" => positions::fold(self, node),
-            "Resize" => image::resize(self, node),
-            "Pad" => image::pad(self, node),
-            "Conv" | "com.microsoft.FusedConv" => image::same_padding(self, node),
-            "MaxPool" | "AveragePool" => image::adaptive_pool(self, node).or_else(|| image::same_padding(self, node)),
-            "MaxUnpool" | "ConvTranspose" => image::baked_output(self, node),
-            "Slice" => slice::slice(self, node),
-            "Split" => slice::split(self, node),
-            "Expand" | "Tile" => constants::expand(self, node),
-            _ => None,
-        };
-        if !self.probe(node, rule, adapter.as_ref()) && adapter.is_none() {
-            adapter = constants::stretch(self, node);
-            self.probe(node, rule, adapter.as_ref());
-        }
-        for &output in node.outputs.iter().flatten() {
-            self.remember(output);
-        }
-        slice::note_join(self, node);
-        adapter
+        self.guesses.iter().map(guess).collect()
     }
 
     /// Runs a node in every probe. Where it fails, it is taken to fix the size from there on.
-    fn probe(&mut self, node: &Node, rule: Rule, adapter: Option<&Adapter>) -> bool {
+    pub fn probe(&mut self, node: &Node, rule: Rule, adapter: Option<&Adapter>) -> bool {
         let mut all_ran = true;
         for Probe { table, .. } in &mut self.probes {
             let applied = match adapter {
@@ -162,7 +117,7 @@ impl<'g> Study<'g> {
         all_ran
     }
 
-    fn remember(&mut self, value: ValueId) {
+    pub fn remember(&mut self, value: ValueId) {
         let shape = self.shape(value);
         for (axis, &length) in shape.iter().enumerate() {
             if self.is_baked(value, axis) {

@@ -3,8 +3,10 @@
 use smallvec::smallvec;
 
 use crate::graph::Elements;
-use crate::shape::call::{Answer, Call, Output, Rule, Stop};
+use crate::shape::call::{Answer, Call, Rule};
 use crate::shape::elements::{self, cast, repeat};
+use crate::shape::stop::Stop;
+use crate::shape::table::Output;
 use crate::units::{DType, Dims};
 
 pub(super) fn rule(op: &str) -> Option<Rule> {

@@ -3,8 +3,10 @@
 use smallvec::smallvec;
 
 use crate::graph::{Attribute, Elements};
-use crate::shape::call::{Answer, Call, Output, Rule, Stop, dim, product};
+use crate::shape::call::{Answer, Call, Rule, dim, product};
 use crate::shape::elements::{cast, few, repeat};
+use crate::shape::stop::Stop;
+use crate::shape::table::Output;
 use crate::units::{DType, Dims};
 
 pub(super) fn rule(op: &str) -> Option<Rule> {

@@ -4,8 +4,10 @@ use smallvec::{SmallVec, smallvec};
 
 use super::elementwise::same;
 use crate::graph::Elements;
-use crate::shape::call::{Answer, Call, Output, Rule, Stop, axes, expect_length};
+use crate::shape::call::{Answer, Call, Rule, axes, expect_length};
 use crate::shape::elements::{offset, pick};
+use crate::shape::stop::Stop;
+use crate::shape::table::Output;
 use crate::units::{DType, Dims, spell};
 
 pub(super) fn rule(op: &str) -> Option<Rule> {

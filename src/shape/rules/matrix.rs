@@ -3,7 +3,8 @@
 use smallvec::smallvec;
 
 use super::elementwise::broadcast;
-use crate::shape::call::{Answer, Call, Rule, Stop, product};
+use crate::shape::call::{Answer, Call, Rule, product};
+use crate::shape::stop::Stop;
 use crate::units::{Dims, spell};
 
 pub(super) fn rule(op: &str) -> Option<Rule> {

@@ -3,7 +3,9 @@
 use smallvec::smallvec;
 
 use super::elementwise::{broadcast, same};
-use crate::shape::call::{Answer, Call, Output, Rule, Stop};
+use crate::shape::call::{Answer, Call, Rule};
+use crate::shape::stop::Stop;
+use crate::shape::table::Output;
 use crate::units::{DType, Dims};
 
 pub(super) fn rule(op: &str) -> Option<Rule> {

@@ -7,7 +7,9 @@ use smallvec::smallvec;
 use super::elementwise::{broadcast, same};
 use super::matrix::{gemm, multiply};
 use super::window::{convolve, convolve_shape, global_pool, pool};
-use crate::shape::call::{Answer, Call, Output, Rule, Stop};
+use crate::shape::call::{Answer, Call, Rule};
+use crate::shape::stop::Stop;
+use crate::shape::table::Output;
 use crate::units::{DType, Dims};
 
 pub(super) fn rule(op: &str) -> Option<Rule> {

@@ -1,7 +1,9 @@
 //! Reductions.
 
 use crate::graph::Elements;
-use crate::shape::call::{Answer, Call, Output, Rule, Stop, axes};
+use crate::shape::call::{Answer, Call, Rule, axes};
+use crate::shape::stop::Stop;
+use crate::shape::table::Output;
 use crate::units::{DType, Dims};
 
 pub(super) fn rule(op: &str) -> Option<Rule> {

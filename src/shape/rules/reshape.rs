@@ -3,8 +3,9 @@
 use smallvec::smallvec;
 
 use super::elementwise::broadcast;
-use crate::shape::call::{Answer, Call, Rule, Stop, axes, axis, expect_length, product};
+use crate::shape::call::{Answer, Call, Rule, axes, axis, expect_length, product};
 use crate::shape::elements::{self, offset, pick, repeat};
+use crate::shape::stop::Stop;
 use crate::units::{Dims, spell};
 
 pub(super) fn rule(op: &str) -> Option<Rule> {

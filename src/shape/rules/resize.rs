@@ -1,6 +1,7 @@
 //! Operators that change the size of an image: resizing, padding, cropping and sampling.
 
-use crate::shape::call::{Answer, Call, Rule, Stop, axes, dim, expect_length};
+use crate::shape::call::{Answer, Call, Rule, axes, dim, expect_length};
+use crate::shape::stop::Stop;
 use crate::units::{Dims, spell};
 
 pub(super) fn rule(op: &str) -> Option<Rule> {

@@ -2,7 +2,9 @@
 
 use smallvec::smallvec;
 
-use crate::shape::call::{Answer, Call, Output, Rule, Stop, axis};
+use crate::shape::call::{Answer, Call, Rule, axis};
+use crate::shape::stop::Stop;
+use crate::shape::table::Output;
 use crate::units::{DType, Dims};
 
 pub(super) fn rule(op: &str) -> Option<Rule> {

@@ -3,7 +3,9 @@
 use smallvec::smallvec;
 
 use crate::graph::Node;
-use crate::shape::call::{Answer, Call, Output, Rule, Stop, dim, expect_length, product};
+use crate::shape::call::{Answer, Call, Rule, dim, expect_length, product};
+use crate::shape::stop::Stop;
+use crate::shape::table::Output;
 use crate::units::{DType, Dims, spell};
 
 pub(super) fn rule(op: &str) -> Option<Rule> {

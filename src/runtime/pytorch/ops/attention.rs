@@ -23,8 +23,8 @@ impl Torch {
         mask: Option<&Tensor>,
         shape: &[u64],
     ) -> Option<Tensor> {
-        let mask = mask.map(|mask| self.lowered(mask));
-        let [value, key, query] = [value, key, query].map(|x| self.lowered(x));
+        let mask = mask.map(|mask| self.autocast_low(mask));
+        let [value, key, query] = [value, key, query].map(|x| self.autocast_low(x));
         let keys = *value.shape().iter().rev().nth(1).filter(|_| query.rank() > 1 && key.rank() > 1)?;
         let is_aligned = |x: &Tensor| {
             x.shape().last().is_some_and(|width| width.wrapping_mul(x.dtype.bits().into()) % VECTOR_BITS == 0)
@@ -72,7 +72,7 @@ impl Torch {
                 3 => torch.result(Layout::contiguous(&[rows[0], rows[1], grad.shape()[2], keys]), input.dtype),
                 _ => torch.result(by_length(input.shape()), input.dtype),
             });
-            torch.scratch(grad.shape(), DType::Float32, "attention accumulator");
+            torch.transient_scratch(grad.shape(), DType::Float32, "attention accumulator");
             grads
         })
     }

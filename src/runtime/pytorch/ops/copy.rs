@@ -33,10 +33,10 @@ impl Torch {
             });
         }
         let y = self.result(Layout::contiguous(shape), x.dtype);
-        self.staged(x, Format::Contiguous);
+        self.transient_copy(x, Format::Contiguous);
         self.track("pad_backward", &[x], &[x], y, |torch, back| {
             let grads = back.fresh(torch);
-            torch.staged(back.grad(), Format::Contiguous);
+            torch.transient_copy(back.grad(), Format::Contiguous);
             grads
         })
     }

@@ -2,19 +2,12 @@
 
 use smallvec::smallvec;
 
-use crate::cards::Architecture;
+use crate::kernels::cublas;
 use crate::kernels::layout::{Format, Layout};
 use crate::runtime::pytorch::autograd::{Backward, Grads};
 use crate::runtime::pytorch::tensor::Tensor;
 use crate::runtime::pytorch::torch::Torch;
-use crate::units::{DType, Dims, MIB};
-
-/// cuBLAS's workspace, taken for each call (aten/src/ATen/cuda/CublasHandlePool.cpp): `:4096:2:16:8`,
-/// and 32 MiB from Hopper on.
-const CUBLAS_WORKSPACE: u64 = 8_519_680;
-const CUBLAS_WORKSPACE_FROM_HOPPER: u64 = 32 * MIB;
-/// cuBLASLt's, for a product that adds a bias (aten/src/ATen/cuda/CUDABlas.cpp).
-const CUBLASLT_WORKSPACE: u64 = MIB;
+use crate::units::{DType, Dims};
 
 impl Torch {
     pub(super) fn linear(
@@ -24,9 +17,9 @@ impl Torch {
         bias: Option<&Tensor>,
         shape: &[u64],
     ) -> Option<Tensor> {
-        let bias = bias.map(|bias| self.lowered(bias));
-        let weight = self.lowered(weight);
-        let x = self.lowered(x);
+        let bias = bias.map(|bias| self.autocast_low(bias));
+        let weight = self.autocast_low(weight);
+        let x = self.autocast_low(x);
         let (&width, &features) = (x.shape().last()?, shape.last()?);
         let rows = x.layout.count() / width.max(1);
         let adds_bias = bias.is_some() && (x.rank() == 2 || x.layout.is(Format::Contiguous));
@@ -55,7 +48,7 @@ impl Torch {
 
     /// Operands are expanded to the same batch axes and flattened to three, which copies most permuted ones.
     pub fn matmul(&mut self, a: &Tensor, b: &Tensor, shape: &[u64]) -> Tensor {
-        let (b, a) = (self.lowered(b), self.lowered(a));
+        let (b, a) = (self.autocast_low(b), self.autocast_low(a));
         let batch = &shape[..shape.len().saturating_sub(2)];
         let mut stacked = |x: &Tensor| {
             let Some(matrix) = x.shape().last_chunk::<2>().filter(|_| a.rank() > 1 && b.rank() > 2) else {
@@ -72,7 +65,7 @@ impl Torch {
     /// An einsum permutes its operands into a batched product, which nearly always copies them.
     pub(super) fn einsum(&mut self, a: &Tensor, b: Option<&Tensor>, shape: &[u64]) -> Tensor {
         let mut arranged = |x: &Tensor| {
-            let x = self.lowered(x);
+            let x = self.autocast_low(x);
             self.contiguous(&x, Format::Contiguous)
         };
         let left = arranged(a);
@@ -94,17 +87,10 @@ impl Torch {
         })
     }
 
-    /// What cuBLAS needs for one product. It reads a matrix in either order, but not with other strides.
+    /// What cuBLAS needs for one product.
     fn multiply(&self, operand: &Tensor, adds_bias: bool) {
-        let is_readable = operand.layout.strides.iter().rev().take(2).any(|&stride| stride == 1)
-            && operand.layout.strides.iter().all(|&stride| stride > 0);
-        let _copy = (!is_readable).then(|| self.staged(operand, Format::Contiguous));
-        let bytes = match adds_bias {
-            true => CUBLASLT_WORKSPACE,
-            false if self.architecture >= Architecture(90) => CUBLAS_WORKSPACE_FROM_HOPPER,
-            false => CUBLAS_WORKSPACE,
-        };
-        self.scratch(&[bytes], DType::Uint8, "cuBLAS workspace");
+        let _copy = (!cublas::can_read(&operand.layout)).then(|| self.staged(operand, Format::Contiguous));
+        self.transient_scratch(&[cublas::workspace(adds_bias, self.architecture)], DType::Uint8, "cuBLAS workspace");
     }
 }
 

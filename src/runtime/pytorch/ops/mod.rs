@@ -1,6 +1,6 @@
 //! What each of PyTorch's operations allocates, saves and aliases, forward and backward.
 //!
-//! The rules follow ATen's CUDA kernels and tools/autograd/derivatives.yaml, and `measure/compare.py`
+//! The rules follow ATen's CUDA kernels and tools/autograd/derivatives.yaml, and `measure/pytorch/compare.py`
 //! checks them against PyTorch's own allocations.
 
 mod attention;
@@ -24,7 +24,7 @@ use crate::network::{Binary, Op};
 use crate::units::DType;
 
 /// One layer with its tensors and the shapes of its results.
-pub(super) struct Call<'a> {
+pub(super) struct Invocation<'a> {
     pub op: &'a Op,
     pub operands: &'a [Operand<'a>],
     pub shapes: &'a [&'a [u64]],
@@ -38,7 +38,7 @@ pub(super) type Results = SmallVec<[Tensor; 1]>;
 
 impl Torch {
     /// Runs a layer, or gives `None` if its operands are not those that the operation takes.
-    pub fn run(&mut self, call: &Call<'_>) -> Option<Results> {
+    pub fn run(&mut self, call: &Invocation<'_>) -> Option<Results> {
         let tensors: SmallVec<[&Tensor; 5]> = call.operands.iter().filter_map(Operand::tensor).collect();
         let shape = *call.shapes.first()?;
         let Some((&x, rest)) = tensors.split_first() else {
@@ -47,8 +47,8 @@ impl Torch {
         let second = rest.first().copied();
         let result = match call.op {
             Op::Conv { window, groups, transposed } => {
-                let settings = conv::Settings { window, groups: *groups, transposed: *transposed };
-                self.convolution(x, second?, rest.get(1).copied(), &settings, shape)?
+                let geometry = conv::Geometry { window, groups: *groups, transposed: *transposed };
+                self.convolution(x, second?, rest.get(1).copied(), &geometry, shape)?
             }
             Op::Linear => self.linear(x, second?, rest.get(1).copied(), shape)?,
             Op::MatMul => self.matmul(x, second?, shape),
@@ -82,7 +82,7 @@ impl Torch {
             Op::Tile | Op::PixelShuffle | Op::Rearrange => self.rearrange(call.op, x, shape),
             Op::Cast(to) if !to.is_float() => self.cast(x, *to),
             // A cast between floating-point types is the model's own `.float()` only under autocast.
-            Op::Cast(DType::Float32) if x.dtype.is_float() => self.widened(x),
+            Op::Cast(DType::Float32) if x.dtype.is_float() => self.autocast_fp32(x),
             Op::Cast(_) if x.dtype.is_float() => x.clone(),
             Op::Cast(_) => self.cast(x, call.dtype),
             Op::Dropout => self.dropout(x),
@@ -95,7 +95,7 @@ impl Torch {
     }
 
     /// The least that an operation with no rule can cost: its results and its inputs' gradients.
-    fn opaque(&mut self, inputs: &[&Tensor], call: &Call<'_>) -> Results {
+    fn opaque(&mut self, inputs: &[&Tensor], call: &Invocation<'_>) -> Results {
         let dtype = inputs.iter().map(|input| input.dtype).find(|dtype| dtype.is_float()).unwrap_or(call.dtype);
         let result = |shape: &&[u64]| {
             let result = self.result(Layout::contiguous(shape), dtype);

@@ -34,7 +34,7 @@ impl Torch {
 
     /// aten/src/ATen/native/group_norm.cpp; the CUDA kernel takes only contiguous input.
     pub(super) fn group_norm(&mut self, x: &Tensor, weights: &[&Tensor], groups: u64) -> Option<Tensor> {
-        let wide = self.widened(x);
+        let wide = self.autocast_fp32(x);
         let x = self.contiguous(&wide, Format::Contiguous);
         let y = self.result(Layout::contiguous(x.shape()), x.dtype);
         Some(self.normalised("group_norm_backward", &x, weights, &[*x.shape().first()?, groups], y, |torch, back| {
@@ -45,13 +45,13 @@ impl Torch {
 
     /// aten/src/ATen/native/cuda/layer_norm_kernel.cu, which saves the input as it came and copies it in each pass.
     pub(super) fn layer_norm(&mut self, x: &Tensor, weights: &[&Tensor], axis: usize) -> Option<Tensor> {
-        let x = self.widened(x);
+        let x = self.autocast_fp32(x);
         let _staged = self.staged(&x, Format::Contiguous);
         let y = self.result(Layout::contiguous(x.shape()), x.dtype);
         Some(self.normalised("layer_norm_backward", &x, weights, x.shape().get(..axis)?, y, |torch, back| {
             let _x = torch.staged(&back.saved[0], Format::Contiguous);
             let grads = torch.norm_gradients(back, Format::Contiguous);
-            torch.staged(back.grad(), Format::Contiguous);
+            torch.transient_copy(back.grad(), Format::Contiguous);
             grads
         }))
     }

@@ -64,7 +64,7 @@ impl Torch {
             return self.result(Layout::following(x.shape(), &[&x.layout]), DType::Bool);
         }
         let is_fp32 = matches!(function, Unary::Exp | Unary::Log | Unary::Reciprocal | Unary::Softplus);
-        let x = if is_fp32 { self.widened(x) } else { x.clone() };
+        let x = if is_fp32 { self.autocast_fp32(x) } else { x.clone() };
         let (keeps, temporaries) = derivative(function, in_place);
         // An in-place function whose gradient needs the input saves a copy of it, and so saves nothing.
         let copy = (in_place && keeps == Keeps::Input && self.tracks(&[&x]))
@@ -103,7 +103,7 @@ impl Torch {
     }
 
     pub(super) fn prelu(&mut self, x: &Tensor, slope: &Tensor) -> Tensor {
-        let (slope, x) = (self.lowered(slope), self.lowered(x));
+        let (slope, x) = (self.autocast_low(slope), self.autocast_low(x));
         let y = self.like(&x);
         // The slope's gradient is made for every element, and summed afterwards.
         self.track("prelu_backward", &[&x, &slope], &[&x, &slope], y, |torch, back| {
@@ -146,7 +146,7 @@ impl Torch {
                 self.track("add_backward", &[x], &[], y, |_, back| smallvec![Some(back.grad().clone())])
             }
             Binary::Pow => {
-                let x = self.widened(x);
+                let x = self.autocast_fp32(x);
                 let y = self.like(&x);
                 self.track("pow_backward", &[&x], &[&x], y, |torch, back| {
                     let _power_and_multiple = [(); 2].map(|()| torch.like(&back.saved[0]));
@@ -214,7 +214,7 @@ impl Torch {
     pub fn softmax(&mut self, x: &Tensor, dtype: DType, log: bool) -> Tensor {
         let x = if x.dtype == DType::Bfloat16 { self.cast(x, dtype) } else { x.clone() };
         let y = self.result(Layout::contiguous(x.shape()), dtype);
-        self.staged(&x, Format::Contiguous);
+        self.transient_copy(&x, Format::Contiguous);
         self.track("softmax_backward", &[&x], &[&y], y.clone(), move |torch, back| {
             let grads = back.fresh(torch);
             // The plain softmax's kernel starts from the product of the gradient and the result.
@@ -226,7 +226,7 @@ impl Torch {
                     "product",
                 )
             });
-            torch.staged(product.as_ref().unwrap_or(back.grad()), Format::Contiguous);
+            torch.transient_copy(product.as_ref().unwrap_or(back.grad()), Format::Contiguous);
             grads
         })
     }

@@ -15,7 +15,7 @@ impl Torch {
         let format = x.layout.suggested();
         let y = self.result(Layout::dense(shape, format), x.dtype);
         let indices = (kind == Pooling::Max).then(|| self.extra(shape, DType::Int64, "max-pool indices"));
-        self.staged(x, format);
+        self.transient_copy(x, format);
         let saved: &[&Tensor] = match &indices {
             Some(indices) => &[x, indices],
             None => &[x],
@@ -40,7 +40,7 @@ impl Torch {
 
     /// `F.interpolate` saves only sizes, and autocast runs it in fp32.
     pub(super) fn resize(&mut self, x: &Tensor, shape: &[u64]) -> Tensor {
-        let x = self.widened(x);
+        let x = self.autocast_fp32(x);
         let y = self.resampled(&x, shape);
         self.track("upsample_backward", &[&x], &[], y, |torch, back| {
             smallvec![Some(torch.resampled(back.grad(), back.inputs[0].shape()))]
@@ -50,7 +50,7 @@ impl Torch {
     fn resampled(&self, x: &Tensor, shape: &[u64]) -> Tensor {
         let format = x.layout.suggested();
         let y = self.result(Layout::dense(shape, format), x.dtype);
-        self.staged(x, format);
+        self.transient_copy(x, format);
         y
     }
 

@@ -58,7 +58,7 @@ impl Torch {
     fn stage_sums(&self, x: &Tensor, is_reduced: impl Fn(usize) -> bool) {
         let bytes = staging_bytes(&x.layout, is_reduced, self.architecture);
         if bytes > 0 {
-            self.scratch(&[bytes], DType::Uint8, "partial sums");
+            self.transient_scratch(&[bytes], DType::Uint8, "partial sums");
         }
     }
 }

@@ -2,13 +2,15 @@
 
 use rustc_hash::FxHashSet;
 
-use super::modules::{Modules, weight_owner};
-use super::{layers, origin};
+use super::modules::Modules;
+use super::origin;
 use crate::graph::{Graph, Node, NodeId};
+use crate::guess::Guess;
 use crate::recover::editor::Editor;
+use crate::recover::wording::counted;
 
-use crate::network::{Layer, Network, Op, Origin, Padding, Unary};
-use crate::recover::signature::{Call, Signature};
+use crate::network::{Layer, Network, Op, Origin, Unary};
+use crate::recover::signature::FxNode;
 use crate::run::FoldedNorm;
 use crate::shape::Shapes;
 use crate::trace::BlockId;
@@ -18,7 +20,7 @@ use crate::trace::BlockId;
 pub(super) struct Folded {
     nodes: FxHashSet<NodeId>,
     evidence: Option<&'static str>,
-    guess: Option<String>,
+    guess: Option<Guess>,
 }
 
 pub(super) fn find(editor: &Editor<'_>, graph: &Graph, choice: FoldedNorm) -> Folded {
@@ -29,27 +31,29 @@ pub(super) fn find(editor: &Editor<'_>, graph: &Graph, choice: FoldedNorm) -> Fo
         .filter(|&index| evidence(graph, node(index)).is_none() && could_have_had_one(editor, index))
         .collect();
     let mut folded = Folded { evidence: shown.first().map(|&(_, why)| why), ..Folded::default() };
-    match (choice, origin::tampering(graph)) {
+    match (choice, origin::evidence_lost(graph)) {
         (FoldedNorm::None, _) => return Folded::default(),
         (FoldedNorm::All, _) => folded.evidence = Some("--folded-norm all"),
-        (_, Some(tampering)) => {
+        (_, Some(why)) => {
             // A node with the exporter's notes speaks for itself. So does one that no optimiser has
             // rewritten, in a file where other nodes kept their evidence.
-            possible.retain(|&index| Call::of(node(index)).is_none() && (shown.is_empty() || node(index).op != "Conv"));
+            possible
+                .retain(|&index| FxNode::of(node(index)).is_none() && (shown.is_empty() || node(index).op != "Conv"));
             if !possible.is_empty() {
                 folded.evidence = Some("the safer reading");
-                folded.guess = Some(format!(
-                    "the file {tampering}, so BatchNorm is assumed after {} that could have had one \
+                let text = format!(
+                    "the file {why}, so BatchNorm is assumed after {} that could have had one \
                      (if there was none, pass --folded-norm none)",
-                    layers(possible.len())
-                ));
+                    counted(possible.len(), "layer")
+                );
+                folded.guess = Some(Guess::new("folded-norm", text).settled_by("--folded-norm"));
             }
         }
         (_, None) => {
             let has_norms = !shown.is_empty() || editor.live().any(|index| is_norm(editor.op(index)));
             if !has_norms && !possible.is_empty() && !origin::is_in_training_mode(graph) {
                 let guess = "the network has no BatchNorm (if it was fused before the export, pass --folded-norm all)";
-                folded.guess = Some(guess.to_owned());
+                folded.guess = Some(Guess::new("no-folded-norm", guess).settled_by("--folded-norm"));
             }
             possible.clear();
         }
@@ -66,7 +70,7 @@ fn evidence(graph: &Graph, node: &Node) -> Option<&'static str> {
         |name: &str| name.starts_with("onnx::Conv") || name.bytes().all(|byte| byte.is_ascii_digit());
     if name_of(1).is_some_and(|name| name.contains("ConvBnFusion")) {
         Some("weights that ONNX Runtime renamed")
-    } else if let Some(call) = Call::of(node) {
+    } else if let Some(call) = FxNode::of(node) {
         call.operation().contains("batch_norm").then_some("the exporter's notes on each node")
     } else if node.op.ends_with("Conv")
         && [1, 2].into_iter().all(|position| name_of(position).is_some_and(is_folded_weight))
@@ -101,88 +105,34 @@ fn could_have_had_one(editor: &Editor<'_>, index: usize) -> bool {
 }
 
 impl Folded {
-    pub fn restore(
-        self,
-        network: &mut Network,
-        modules: &mut Modules,
-        graph: &Graph,
-        shapes: &Shapes,
-        signature: &Signature<'_>,
-    ) {
-        let (mut norms, mut biases) = (0, 0);
+    pub fn holds_a_norm(&self, layer: &Layer) -> bool {
+        self.nodes.contains(&layer.node)
+    }
+
+    pub fn restore(self, network: &mut Network, modules: &mut Modules, graph: &Graph, shapes: &Shapes) {
+        let mut norms = 0;
         for mut layer in std::mem::take(&mut network.layers) {
-            let result = layer.outputs.first().and_then(|&result| network.tensor(result).shape_in(shapes));
-            let channels = match layer.op {
-                Op::Conv { .. } => result.and_then(|shape| shape.get(1).copied()),
-                Op::Linear => result.and_then(|shape| shape.last().copied()),
-                _ => None,
-            };
-            let Some(channels) = channels else {
-                network.layers.push(layer);
-                continue;
-            };
-            let node = graph.node(layer.node);
-            separate_padding(&mut layer, node);
-            let is_folded = self.nodes.contains(&layer.node);
-            biases += usize::from(settle_bias(network, &mut layer, channels, is_folded, signature));
-            let module = norm_module(modules, &layer, node).filter(|_| is_folded);
-            let norm = is_folded.then(|| {
-                split_off_norm(network, &mut layer, channels, module.map(|module| (module, modules.path(module))))
-            });
-            norms += usize::from(is_folded);
-            network.layers.extend([Some(layer), norm.flatten()].into_iter().flatten());
+            let mut norm = None;
+            if let Some(channels) = network.output_channels(&layer, shapes).filter(|_| self.holds_a_norm(&layer)) {
+                let module = norm_module(modules, &layer, graph.node(layer.node));
+                norm =
+                    split_off_norm(network, &mut layer, channels, module.map(|module| (module, modules.path(module))));
+                norms += 1;
+            }
+            network.layers.push(layer);
+            network.layers.extend(norm);
         }
         if let Some(evidence) = self.evidence.filter(|_| norms > 0) {
-            network.restored.push(format!("BatchNorm after {}, from {evidence}", layers(norms)));
-        }
-        if biases > 0 {
-            network
-                .restored
-                .push(format!("the zero biases of {}, from the exporter's list of parameters", layers(biases)));
+            network.restored.push(format!("BatchNorm after {}, from {evidence}", counted(norms, "layer")));
         }
         network.guesses.extend(self.guess);
     }
 }
 
-/// A `Pad` that the exporter merged into a convolution made a copy. Uneven padding stands for one.
-fn separate_padding(layer: &mut Layer, node: &Node) {
-    let was_merged =
-        node.metadata.iter().any(|(key, rules)| key.ends_with("rule_name") && rules.contains("FuseConvPad"));
-    if let (true, Op::Conv { window, .. }) = (was_merged, &mut layer.op)
-        && let Padding::Explicit { before, after } = &mut window.padding
-    {
-        for (before, after) in before.iter_mut().zip(after) {
-            *before = before.saturating_add(std::mem::take(after));
-        }
-    }
-}
-
-/// Drops a bias that only folding made, or adds one that the exporter dropped; true if it added one.
-fn settle_bias(
-    network: &mut Network,
-    layer: &mut Layer,
-    channels: u64,
-    is_folded: bool,
-    signature: &Signature<'_>,
-) -> bool {
-    let name = weight_owner(network, layer)
-        .map(|owner| format!("{owner}.bias"))
-        .filter(|name| signature.is_parameter(name) == Some(true));
-    match name {
-        Some(name) if layer.inputs.len() == 2 => {
-            layer.inputs.push(network.add_vector(name, Origin::Parameter, channels));
-            return true;
-        }
-        None if is_folded => layer.inputs.truncate(2),
-        _ => {}
-    }
-    false
-}
-
 /// The dynamo exporter names the norm's module. Otherwise it gets the usual name: the next number in a
 /// `Sequential`, and `bn1` after `conv1`.
 fn norm_module(modules: &mut Modules, layer: &Layer, node: &Node) -> Option<BlockId> {
-    if Call::of(node).is_some_and(|call| call.operation().contains("batch_norm")) {
+    if FxNode::of(node).is_some_and(|call| call.operation().contains("batch_norm")) {
         return modules.of_node(node);
     }
     let own = layer.block?;

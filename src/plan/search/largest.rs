@@ -6,12 +6,12 @@
 
 use std::collections::BTreeMap;
 
-use super::findings::describe_gaps;
-use super::holdings::Part;
-use super::outcome::{Planner, less_margin, margin};
 use crate::error::{Error, ErrorKind, Result};
+use crate::plan::holdings::Part;
+use crate::plan::planner::Planner;
 use crate::run::Run;
-use crate::trace::{Kind, Trace};
+use crate::trace::{Buffer, Kind, Trace};
+use crate::workload::Gap;
 
 /// The walk down starts in strides of this share of the ceiling, or of 1 if that is more.
 const STRIDES_PER_CEILING: u64 = 128;
@@ -21,7 +21,7 @@ const FAILURES_PER_STRIDE: u64 = 24;
 const MOST_CEILING_RUNS: usize = 12;
 
 /// Runs that differ in the volume of their input, numbered upwards from 1.
-pub(super) trait Family {
+pub(in crate::plan) trait Family {
     fn run(&self, number: u64) -> Run;
     /// Proportional to the memory that the run's activations take.
     fn volume(&self, number: u64) -> f64;
@@ -45,7 +45,7 @@ struct Search<'a, F> {
 
 impl Planner<'_> {
     /// The largest number up to `most` whose run was replayed and `fits`. The search begins at `start`.
-    pub(super) fn largest(&self, family: &impl Family, start: u64, most: u64) -> Result<Option<u64>> {
+    pub(in crate::plan) fn largest(&self, family: &impl Family, start: u64, most: u64) -> Result<Option<u64>> {
         if most == 0 {
             return Ok(None);
         }
@@ -55,26 +55,13 @@ impl Planner<'_> {
     }
 
     /// Whether the run `fits`. One that the network does not accept does not.
-    pub(super) fn passes(&self, run: &Run) -> Result<bool> {
+    pub(in crate::plan) fn passes(&self, run: &Run) -> Result<bool> {
         Ok(accepted(self.step(run))?.is_some_and(|step| self.fits(run, &step)))
-    }
-
-    /// A search needs a limit that can be trusted.
-    pub(super) fn require_limit(&self) -> Result<()> {
-        match (&self.budget.card, self.budget.capacity) {
-            (_, None) => Err(Error::option("there is no card to plan for")
-                .with_hint("name one with --gpu (`vramplan gpus` lists them), or give --memory")),
-            (Some(card), _) if self.budget.is_nominal() => {
-                Err(Error::option(format!("the {} shares its RAM with the system", card.name))
-                    .with_hint("give the part that is free with --memory; `free -h` shows it as available"))
-            }
-            _ => Ok(()),
-        }
     }
 }
 
 /// Turns the errors that only rule out one batch or size into `None`.
-pub(super) fn accepted<T>(result: Result<T>) -> Result<Option<T>> {
+pub(in crate::plan) fn accepted<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if matches!(error.kind(), ErrorKind::Shape | ErrorKind::Limit) => Ok(None),
         result => result.map(Some),
@@ -89,12 +76,15 @@ impl<F: Family> Search<'_, F> {
         let run = self.family.run(number);
         let step = accepted(self.planner.step(&run))?;
         if let Some(step) = step.as_ref().filter(|step| !step.gaps.is_empty()) {
-            return Err(Error::model(format!("part of the graph cannot be analysed: {}", describe_gaps(&step.gaps)))
-                .at(self.planner.model.name())
-                .with_hint("`vramplan check` gives a lower bound from the rest"));
+            return Err(Error::model(format!(
+                "part of the graph cannot be analysed: {}",
+                Gap::describe_all(&step.gaps)
+            ))
+            .at(self.planner.workload.name())
+            .with_hint("`vramplan check` gives a lower bound from the rest"));
         }
         let probe = step.map(|step| {
-            let usable = less_margin(self.planner.budget.capacity.unwrap_or(u64::MAX), margin(&run, &step));
+            let usable = self.planner.usable(&run, &step);
             let (spare, headroom) = room(&step.trace, usable);
             Probe { fits: spare >= 0.0 && self.planner.fits(&run, &step), spare, headroom }
         });
@@ -164,18 +154,15 @@ impl<F: Family> Search<'_, F> {
 
 /// [`Probe::spare`] and [`Probe::headroom`]. Workspaces are left out, as a run can do without them.
 fn room(trace: &Trace, usable: u64) -> (f64, f64) {
-    let (mut fixed, mut growing) = (0u64, 0u64);
+    const GROWING: usize = 1;
+    let group_of = |_, buffer: &Buffer| {
+        (buffer.kind != Kind::Workspace).then_some(if Part::of(buffer.kind).is_fixed() { 0 } else { GROWING })
+    };
     let (mut most, mut headroom) = (0, f64::INFINITY);
-    let changes = trace.events.iter().map(|&event| trace.change(event));
-    for (buffer, allocated) in changes.filter(|(buffer, _)| buffer.kind != Kind::Workspace) {
-        let live = if Part::of(buffer.kind).is_fixed() { &mut fixed } else { &mut growing };
-        if !allocated {
-            *live -= buffer.bytes;
-            continue;
-        }
-        *live += buffer.bytes;
-        most = most.max(fixed + growing);
-        headroom = headroom.min((usable as f64 - fixed as f64) / growing.max(1) as f64);
+    for level in trace.levels_by(2, group_of).filter(|level| level.rises()) {
+        let growing = if level.group == Some(GROWING) { level.in_group } else { level.total - level.in_group };
+        most = most.max(level.total);
+        headroom = headroom.min((usable as f64 - (level.total - growing) as f64) / growing.max(1) as f64);
     }
     (usable as f64 - most as f64, headroom)
 }

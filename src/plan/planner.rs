@@ -1,0 +1,46 @@
+//! A workload and a budget, about which every question is asked.
+
+use super::budget::Budget;
+use crate::cards::Card;
+use crate::error::{Error, Result};
+use crate::run::Run;
+use crate::runtime::Runtime;
+use crate::workload::{Step, Workload};
+
+/// Answers questions about runs of one workload within one budget.
+#[derive(Clone)]
+pub(crate) struct Planner<'a> {
+    pub workload: &'a dyn Workload,
+    pub runtime: &'static dyn Runtime,
+    pub budget: Budget,
+}
+
+impl<'a> Planner<'a> {
+    /// Plans for the card and the memory that `run` names.
+    pub fn new(workload: &'a dyn Workload, run: &Run) -> Result<Self> {
+        Self::on(workload, run, Budget::card_of(run, || None)?)
+    }
+
+    /// Plans for `card`, whatever `run.gpu` says.
+    pub fn on(workload: &'a dyn Workload, run: &Run, card: Option<Card>) -> Result<Self> {
+        let runtime = workload.runtime(run);
+        Ok(Self { workload, runtime, budget: Budget::new(run, runtime, card)? })
+    }
+
+    pub(super) fn step(&self, run: &Run) -> Result<Step> {
+        self.workload.step(run, self.budget.architecture)
+    }
+
+    /// A search needs a limit that can be trusted.
+    pub(super) fn require_limit(&self) -> Result<()> {
+        match (&self.budget.card, self.budget.capacity) {
+            (_, None) => Err(Error::option("there is no card to plan for")
+                .with_hint("name one with --gpu (`vramplan gpus` lists them), or give --memory")),
+            (Some(card), _) if self.budget.is_nominal() => {
+                Err(Error::option(format!("the {} shares its RAM with the system", card.name))
+                    .with_hint("give the part that is free with --memory; `free -h` shows it as available"))
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! What an answer is about, and what it rests on.
+
+use serde::Serialize;
+
+use super::budget::Limit;
+use super::planner::Planner;
+use super::verdict::margin;
+use crate::guess::Guess;
+use crate::run::{Mode, Run};
+use crate::units::{Bytes, MIB};
+use crate::workload::Step;
+
+/// An idle card shows less than this as in use.
+const NOTABLE_USE: u64 = 200 * MIB;
+
+/// A margin that guesses widen by less than this does not show it when printed.
+const NOTABLE_WIDENING: f64 = 0.001;
+
+/// What an answer is about, with every default filled in.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Scenario {
+    pub model: String,
+    pub run: RunSummary,
+    pub gpu: Option<String>,
+    pub capacity: Option<Bytes>,
+    pub limit: Option<Limit>,
+    /// A fraction of the capacity.
+    pub margin: f64,
+    /// Whether guesses made the margin wider than usual.
+    #[serde(skip)]
+    pub is_widened: bool,
+    /// The layers that the exporter had removed.
+    pub restored: Vec<String>,
+    pub assumptions: Vec<String>,
+}
+
+/// The main options of a run, spelt as their flags are.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct RunSummary {
+    pub framework: &'static str,
+    /// As people spell it.
+    #[serde(skip)]
+    pub framework_name: &'static str,
+    #[serde(serialize_with = "as_flag")]
+    pub mode: Mode,
+    pub batch: u64,
+    pub size: Vec<u64>,
+    pub precision: String,
+    pub optimizer: Option<String>,
+    pub loss: Option<String>,
+}
+
+impl Planner<'_> {
+    pub(super) fn scenario(&self, run: &Run, step: &Step) -> Scenario {
+        let guesses: Vec<Guess> = step.guesses.iter().cloned().chain(self.guesses_about_the_card(run)).collect();
+        Scenario {
+            model: self.workload.name().to_owned(),
+            run: RunSummary {
+                framework: self.runtime.id(),
+                framework_name: self.runtime.name(),
+                mode: step.recipe.mode,
+                batch: step.extent.batch,
+                size: step.extent.size.clone(),
+                precision: step.recipe.precision.clone(),
+                optimizer: step.recipe.optimizer.clone(),
+                loss: step.recipe.loss.clone(),
+            },
+            gpu: self.budget.card.as_ref().map(|card| card.name.clone()),
+            capacity: self.budget.capacity.map(Bytes),
+            limit: self.budget.limit,
+            margin: (margin(run, step).0 * 1e6).round() / 1e6,
+            is_widened: run.margin.is_none() && guesses.iter().map(Guess::margin).sum::<f64>() >= NOTABLE_WIDENING,
+            restored: step.restored.iter().map(sentence).collect(),
+            assumptions: guesses.iter().map(|guess| sentence(&guess.text)).collect(),
+        }
+    }
+
+    fn guesses_about_the_card(&self, run: &Run) -> Vec<Guess> {
+        let Some(card) = &self.budget.card else {
+            let (major, minor) = (self.budget.architecture.0 / 10, self.budget.architecture.0 % 10);
+            let text = format!("The card is a recent one (compute capability {major}.{minor}); --gpu names another.");
+            return vec![Guess::new("typical-card", text).settled_by("--gpu")];
+        };
+        let mut guesses =
+            Vec::from_iter(card.note.iter().map(|note| Guess::new("which-card", note).settled_by("--gpu")));
+        let is_limit_given = run.memory.is_some() || run.other_processes.is_some();
+        if let Some(bytes) = card.in_use.filter(|&bytes| bytes > NOTABLE_USE && !is_limit_given).map(Bytes) {
+            let text = format!("The card is free, though {bytes} of it is in use now; --other-processes deducts that.");
+            guesses.push(Guess::new("card-is-free", text).settled_by("--other-processes"));
+        }
+        guesses
+    }
+}
+
+/// With a full stop, and with a capital unless it begins with a name such as `conv1` or `cuDNN`.
+fn sentence(text: impl AsRef<str>) -> String {
+    let mut text = text.as_ref().trim_end_matches('.').to_owned() + ".";
+    if text
+        .split(' ')
+        .next()
+        .is_some_and(|word| !word.is_empty() && word.bytes().all(|letter| letter.is_ascii_lowercase()))
+    {
+        text[..1].make_ascii_uppercase();
+    }
+    text
+}
+
+fn as_flag<S: serde::Serializer>(value: &impl std::fmt::Display, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(value)
+}

@@ -1,0 +1,9 @@
+//! Searches over batches and sizes.
+
+mod batches;
+mod largest;
+mod sizes;
+
+pub(super) use batches::{Accumulation, Batches};
+pub(super) use largest::{Family, accepted};
+pub use sizes::Axis;

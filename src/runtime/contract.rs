@@ -1,0 +1,63 @@
+//! What every runtime provides.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use crate::allocator::Allocator;
+use crate::cards::{Architecture, Overhead};
+use crate::error::Result;
+use crate::guess::Guess;
+use crate::network::Network;
+use crate::run::{Change, Loss, Mode, Precision, Run};
+use crate::shape::Shapes;
+use crate::trace::{LayerId, Sites, Trace};
+
+pub(crate) trait Runtime: Overhead + Debug + Sync {
+    /// As `--framework` and JSON spell it.
+    fn id(&self) -> &'static str;
+
+    /// As people spell it.
+    fn name(&self) -> &'static str;
+
+    /// Of the options that only some runtimes have, those that this one reads. The rest are refused.
+    fn options(&self) -> &'static [&'static str];
+
+    /// The allocations and frees that it makes to run a network.
+    fn simulate(&self, job: &Job<'_>) -> Result<Simulation>;
+
+    fn allocator(&self, run: &Run) -> Allocator;
+
+    /// The precision to suggest in place of fp32.
+    fn lower_precision(&self, mode: Mode, architecture: Architecture) -> Option<Precision>;
+
+    /// The line of code that makes a change, given the run with it made. `None` if the runtime has no such setting.
+    fn code(&self, change: &Change, changed: &Run) -> Option<String>;
+
+    /// If the run is compiled whole, the same run operation by operation, which shows when each layer runs.
+    fn uncompiled(&self, _run: &Run) -> Option<Run> {
+        None
+    }
+}
+
+/// Everything that decides the trace of a network.
+pub(crate) struct Job<'a> {
+    pub network: &'a Network,
+    /// The names of the network's layers, for the trace.
+    pub sites: &'a Arc<Sites>,
+    pub shapes: &'a Shapes,
+    /// The shapes of the validation pass, if the run has one.
+    pub validation: Option<&'a Shapes>,
+    pub run: &'a Run,
+    /// The run's loss, or the one that suits the outputs.
+    pub loss: Loss,
+    pub architecture: Architecture,
+}
+
+/// A trace, and what it rests on.
+#[derive(Debug, Default)]
+pub(crate) struct Simulation {
+    pub trace: Trace,
+    pub guesses: Vec<Guess>,
+    /// Layers that the runtime has no rule for, each with the reason.
+    pub unknown: Vec<(LayerId, String)>,
+}

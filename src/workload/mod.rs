@@ -1,0 +1,82 @@
+//! Whatever gives a trace for a run. The planner asks its questions of a [`Workload`], and of nothing else.
+
+mod outline;
+
+pub(crate) use outline::{LayerOutline, Nature, Outline, TensorOutline};
+
+use crate::cards::Architecture;
+use crate::error::Result;
+use crate::guess::Guess;
+use crate::run::{Mode, Run, Setting};
+use crate::runtime::Runtime;
+use crate::trace::Trace;
+
+/// Every answer is a function of the arguments alone, whatever was asked before. Searches call from many threads.
+pub(crate) trait Workload: Sync {
+    /// What reports and errors call it.
+    fn name(&self) -> &str;
+
+    fn runtime(&self, run: &Run) -> &'static dyn Runtime;
+
+    /// The run's batch and size, with the defaults filled in. It is much cheaper than a step. An error of
+    /// kind `Shape` or `Limit` rules out that batch or size alone.
+    fn extent(&self, run: &Run) -> Result<Extent>;
+
+    /// Traces one run with the kernels of one kind of card.
+    fn step(&self, run: &Run, architecture: Architecture) -> Result<Step>;
+
+    /// Whether it can give a step for another value of a setting. Remedies keep to those.
+    fn can_vary(&self, setting: Setting) -> bool;
+
+    /// How the layers of the run's step are wired, if that is known.
+    fn outline(&self, _run: &Run) -> Result<Option<Outline>> {
+        Ok(None)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Extent {
+    pub batch: u64,
+    /// Every spatial axis of the main input.
+    pub size: Vec<u64>,
+}
+
+/// One run, traced but not yet put through an allocator.
+#[derive(Debug, Default)]
+pub(crate) struct Step {
+    pub trace: Trace,
+    pub extent: Extent,
+    pub recipe: Recipe,
+    /// What an exporter had removed and was put back, as sentences.
+    pub restored: Vec<String>,
+    pub guesses: Vec<Guess>,
+    /// What could not be analysed. If there is any, the trace is only a lower bound.
+    pub gaps: Vec<Gap>,
+}
+
+/// How a step trains, in the words of the options.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Recipe {
+    pub mode: Mode,
+    pub precision: String,
+    pub optimizer: Option<String>,
+    pub loss: Option<String>,
+}
+
+/// A node with no shape rule or no rule for its memory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Gap {
+    pub node: String,
+    pub op: String,
+    pub reason: String,
+}
+
+impl Gap {
+    pub fn describe(&self) -> String {
+        format!("{} ({}): {}", self.node, self.op, self.reason)
+    }
+
+    pub fn describe_all(gaps: &[Self]) -> String {
+        gaps.iter().map(Self::describe).collect::<Vec<_>>().join("; ")
+    }
+}
