@@ -1,5 +1,7 @@
 //! What an answer takes for granted, as values that reports list and verdicts pay for.
 
+use crate::run::{Activations, FoldedNorm, Keras, Run};
+
 /// A default, or a reading of something that the input leaves open.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Guess {
@@ -19,6 +21,37 @@ pub(crate) enum Cost {
     Nothing,
     /// The other reading cannot be replayed, so the margin grows by this share.
     Margin(f64),
+    /// The other reading is plausible, so `fits` must hold under it too.
+    Replayed(OtherReading),
+    /// The other reading is unlikely. The report says what it would cost, and the verdict does not rest on it.
+    Stated(OtherReading),
+}
+
+/// What may be true in place of a guess. Each is an option's value, which also settles the guess.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum OtherReading {
+    ActivationsCopy,
+    NormsWereFolded,
+    Keras2,
+}
+
+impl OtherReading {
+    pub fn apply(&self, run: &mut Run) {
+        match self {
+            Self::ActivationsCopy => run.activations = Activations::Copy,
+            Self::NormsWereFolded => run.folded_norm = FoldedNorm::All,
+            Self::Keras2 => run.keras = Some(Keras::Two),
+        }
+    }
+
+    pub fn flags(&self) -> [String; 2] {
+        let (option, value) = match self {
+            Self::ActivationsCopy => ("--activations", Activations::Copy.to_string()),
+            Self::NormsWereFolded => ("--folded-norm", FoldedNorm::All.to_string()),
+            Self::Keras2 => ("--keras", Keras::Two.to_string()),
+        };
+        [option.to_owned(), value]
+    }
 }
 
 impl Guess {
@@ -38,7 +71,15 @@ impl Guess {
     pub fn margin(&self) -> f64 {
         match self.cost {
             Cost::Margin(share) => share,
-            Cost::Nothing => 0.0,
+            Cost::Nothing | Cost::Replayed(_) | Cost::Stated(_) => 0.0,
+        }
+    }
+
+    /// The reading under which `fits` must hold too.
+    pub fn replayed_reading(&self) -> Option<&OtherReading> {
+        match &self.cost {
+            Cost::Replayed(reading) => Some(reading),
+            Cost::Nothing | Cost::Margin(_) | Cost::Stated(_) => None,
         }
     }
 }

@@ -39,6 +39,8 @@ mod report;
 mod run;
 mod runtime;
 mod shape;
+#[cfg(test)]
+mod tests;
 mod trace;
 mod units;
 mod workload;

@@ -8,7 +8,7 @@ mod free_list;
 #[cfg(test)]
 mod tests;
 
-use crate::trace::{BufferId, Kind, Trace};
+use crate::trace::{BufferId, Kind, Placement, Trace};
 use bfc::Bfc;
 use blocks::{BlockId, Blocks};
 use caching::Caching;
@@ -109,6 +109,9 @@ fn run<H: Heap>(trace: &Trace, mut heap: H) -> Replay {
                 allocated -= heap.blocks()[block].size;
                 heap.free(block);
             }
+            continue;
+        }
+        if buffer.placement == Placement::InBlock {
             continue;
         }
         match heap.allocate(buffer.bytes) {

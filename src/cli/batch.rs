@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::{Answer, Status, check, progress};
+use super::{Answer, Status, check, progress, warn};
 use crate::cards;
 use crate::error::Result;
 use crate::model::Model;
@@ -78,6 +78,9 @@ pub(super) fn run(args: Args) -> Result<Answer> {
     };
     let found: Vec<Result<_>> = progress::spinning("searching", || gpus.par_iter().map(search).collect());
     let found = found.into_iter().collect::<Result<Vec<_>>>()?;
+    if let Some(first) = found.first() {
+        warn(&first.check.scenario);
+    }
     let least = found.iter().map(|found| found.batch).min().unwrap_or(0);
     let text = match (args.format, &found[..]) {
         (Format::Text, [one]) => report::search::batch(one, target),
@@ -90,7 +93,7 @@ pub(super) fn run(args: Args) -> Result<Answer> {
             let cards = gpus.iter().zip(&found).map(|(gpu, found)| Row { gpu: gpu.as_deref(), found }).collect();
             report::json(&Table { batch: least, cards })
         }
-        (Format::Markdown, _) => report::table::markdown(&report::search::batch_rows(&found, target), "<>"),
+        (Format::Markdown, _) => report::search::batch_markdown(&found, target),
     };
     let missed = least == 0 || target.is_some() && found.iter().any(|found| found.accumulation.is_none());
     Ok(Answer { text, status: if missed { Status::Finding } else { Status::Clear } })

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::{Answer, Status, progress};
+use super::{Answer, Status, progress, warn};
 use crate::cards;
 use crate::error::Result;
 use crate::model::Model;
@@ -57,6 +57,7 @@ pub(super) fn run(args: Args) -> Result<Answer> {
             if args.no_remedies { planner.diagnosis(&run, &outcome) } else { planner.report(&run, &outcome)? };
         Result::Ok((outcome, report))
     })?;
+    warn(&report.scenario);
     let text = || report::check::text(&report, &outcome.timeline());
     let html = || {
         let inventory = planner.inventory(&run, &outcome, At::Peak)?;

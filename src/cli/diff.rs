@@ -34,7 +34,9 @@ pub(super) struct Args {
 
 pub(super) fn run(args: Args) -> Result<Answer> {
     let mut run = Run::from(args.run);
-    run.gpu = run.gpu.or_else(|| Some(cards::detect()?.id));
+    if run.gpu.is_none() && run.memory.is_none() {
+        run.gpu = cards::detect().map(|card| card.id);
+    }
     let results = progress::spinning("comparing", || gate::diff(&args.old, &args.new, run, args.max_growth))?;
     Ok(super::gate::answer(&results, args.format))
 }

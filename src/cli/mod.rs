@@ -21,6 +21,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::error::{Error, Result};
+use crate::plan::Scenario;
 use crate::report::escape;
 
 /// Predicts the peak GPU memory of a conv net from its ONNX file, with no GPU and no weights.
@@ -111,6 +112,13 @@ fn print(answer: Answer) -> Result<Status> {
             Err(Error::io(format!("cannot write the result: {error}")))
         }
         _ => Ok(answer.status),
+    }
+}
+
+fn warn(scenario: &Scenario) {
+    let yellow = anstyle::AnsiColor::Yellow.on_default().bold();
+    for warning in &scenario.warnings {
+        let _ = writeln!(anstream::stderr(), "{yellow}warning:{yellow:#} {}", escape::terminal(warning));
     }
 }
 

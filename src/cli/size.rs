@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{Answer, Status, check, progress};
+use super::{Answer, Status, check, progress, warn};
 use crate::error::Result;
 use crate::model::Model;
 use crate::plan::Axis;
@@ -52,6 +52,7 @@ pub(super) fn run(args: Args) -> Result<Answer> {
     let planner = check::planner(&model, &run)?;
     let found =
         progress::spinning("searching", || planner.largest_size_in_multiples(&run, &args.hold, args.multiple_of))?;
+    warn(&found.check.scenario);
     let text = match args.format {
         Format::Text => report::search::size(&found),
         Format::Json if args.rendered => check::json_with_renderings(&found, &report::search::size(&found), ""),

@@ -4,7 +4,7 @@ mod lists;
 
 use std::path::PathBuf;
 
-use super::{Answer, Status, check, progress};
+use super::{Answer, Status, check, progress, warn};
 use crate::error::Result;
 use crate::model::Model;
 use crate::plan::{Sweep, Verdict};
@@ -59,6 +59,7 @@ pub(super) fn run(args: Args) -> Result<Answer> {
     let (batches, sizes) = (args.batch.map_or(Vec::new(), |list| list.0), args.size.map_or(Vec::new(), |list| list.0));
     let cells = batches.len().max(1) * sizes.len().max(1);
     let sweep = progress::counting("sweeping", Some(cells), |done| planner.sweep(&args.run, &batches, &sizes, done))?;
+    warn(&sweep.scenario);
     let text = match args.format {
         Format::Text => report::sweep::text(&sweep),
         Format::Json if args.rendered => {

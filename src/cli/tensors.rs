@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{Answer, check, progress};
+use super::{Answer, check, progress, warn};
 use crate::error::{Error, Result};
 use crate::model::Model;
 use crate::plan::{At, Grouping};
@@ -67,6 +67,7 @@ pub(super) fn run(args: Args) -> Result<Answer> {
     let planner = check::planner(&model, &run)?;
     let outcome = progress::spinning("replaying", || planner.outcome(&run))?;
     let mut inventory = planner.inventory(&run, &outcome, args.at)?;
+    warn(&inventory.scenario);
     if let Some(grouping) = args.by {
         inventory.group(&outcome.step.trace.sites, grouping, args.depth.unwrap_or(1).into());
     }

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::model::Model;
 use crate::report::escape;
 use crate::run::RunFlags;
-use crate::trace::Event;
+use crate::trace::{Event, Placement};
 use crate::units::spell;
 
 /// Print every allocation and free of a run on compute capability 8.6, to compare with a framework's own
@@ -29,6 +29,9 @@ pub(super) fn run(args: Args) -> Result<Answer> {
             Event::Free(id) => ('-', id),
         };
         let buffer = step.trace.buffer(id);
+        if buffer.placement == Placement::InBlock {
+            continue;
+        }
         let now = step.trace.activity_at(index);
         let layer = escape::terminal(step.trace.layer_name(now.layer).unwrap_or_default());
         let (bytes, shape, role) = (buffer.bytes, spell(&buffer.shape), buffer.role);

@@ -1,6 +1,6 @@
 //! The path from an ONNX graph to the trace of one run.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use super::gaps::gaps;
 use super::outline::outline;
@@ -8,9 +8,10 @@ use super::usual_loss::usual_loss;
 use crate::cards::Architecture;
 use crate::error::Result;
 use crate::graph::Graph;
+use crate::guess::Guess;
 use crate::network::Network;
 use crate::recover::{Exporter, Reading, recover};
-use crate::run::{Framework, Mode, Run, Setting};
+use crate::run::{Framework, Loss, Mode, Run, Setting};
 use crate::runtime::{self, Job, Runtime, Simulation};
 use crate::shape::{Shaper, Shapes};
 use crate::trace::Sites;
@@ -22,6 +23,8 @@ pub(crate) struct OnnxModel {
     pub graph: Graph,
     pub shaper: Shaper,
     exporter: Exporter,
+    /// `None` if the graph takes none of the usual sizes.
+    canonical: OnceLock<Option<Shapes>>,
     networks: Mutex<Vec<(Reading, Arc<Recovered>)>>,
 }
 
@@ -33,7 +36,14 @@ struct Recovered {
 
 impl OnnxModel {
     pub fn new(name: String, graph: Graph) -> Self {
-        Self { name, shaper: Shaper::new(&graph), exporter: Exporter::of(&graph), graph, networks: Mutex::default() }
+        Self {
+            name,
+            shaper: Shaper::new(&graph),
+            exporter: Exporter::of(&graph),
+            graph,
+            canonical: OnceLock::new(),
+            networks: Mutex::default(),
+        }
     }
 
     /// The shape of every value at the run's batch and size.
@@ -50,7 +60,12 @@ impl OnnxModel {
         let Recovered { network, sites } = &*self.recovered(&shapes, run)?;
         let loss = run.loss.unwrap_or_else(|| usual_loss(network, &shapes));
         let job = Job { network, sites, shapes: &shapes, validation: validation.as_ref(), run, loss, architecture };
-        let Simulation { trace, guesses, unknown } = runtime.simulate(&job).map_err(|error| error.at(&self.name))?;
+        let Simulation { trace, guesses, warnings, unknown } =
+            runtime.simulate(&job).map_err(|error| error.at(&self.name))?;
+        let loss_guess = (run.mode == Mode::Train && run.loss.is_none()).then(|| {
+            Guess::new("loss", format!("the loss is {loss}, going by the form of the output (--loss)"))
+                .settled_by("--loss")
+        });
         let in_training = |value: String| (run.mode == Mode::Train).then_some(value);
         Ok(Step {
             trace,
@@ -60,27 +75,48 @@ impl OnnxModel {
                 optimizer: in_training(run.optimizer.to_string()),
                 loss: in_training(loss.to_string()),
             },
+            covers: covers(run.mode, loss),
+            warnings: [run.ignored_in_inference(), warnings].concat(),
             restored: network.restored.clone(),
             gaps: gaps(&self.graph, network, &shapes, unknown),
-            guesses: [shapes.guesses, network.guesses.clone(), guesses].concat(),
+            guesses: [shapes.guesses, network.guesses.clone(), Vec::from_iter(loss_guess), guesses].concat(),
             extent: Extent { batch: shapes.batch, size: shapes.size },
         })
     }
 
+    /// The network comes from the canonical shapes, and so is the same whatever was asked before.
     fn recovered(&self, shapes: &Shapes, run: &Run) -> Result<Arc<Recovered>> {
         let reading = Reading::of(run);
+        let recover_from = |shapes: &Shapes| -> Result<Arc<Recovered>> {
+            let network =
+                recover(&self.graph, shapes, self.exporter, &reading).map_err(|error| error.at(&self.name))?;
+            Ok(Arc::new(Recovered { sites: Arc::new(network.sites()), network }))
+        };
+        // A network names axes by number, so it does not suit a run in which some tensor has more or fewer.
+        let canonical = self.canonical.get_or_init(|| self.shaper.canonical(&self.graph));
+        let Some(canonical) = canonical.as_ref().filter(|canonical| canonical.has_the_ranks_of(shapes)) else {
+            return recover_from(shapes);
+        };
         let mut networks = self.networks.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, recovered)) = networks.iter().find(|(known, _)| *known == reading) {
             return Ok(recovered.clone());
         }
-        let network = recover(&self.graph, shapes, self.exporter, &reading).map_err(|error| error.at(&self.name))?;
-        let recovered = Arc::new(Recovered { sites: Arc::new(network.sites()), network });
-        // Missing shapes leave holes in a network, and another size might fill them.
-        if shapes.unknown.is_empty() {
-            networks.push((reading, recovered.clone()));
-        }
+        let recovered = recover_from(canonical)?;
+        networks.push((reading, recovered.clone()));
         Ok(recovered)
     }
+}
+
+/// What a trace from a file includes, and where to turn for the rest.
+fn covers(mode: Mode, loss: Loss) -> String {
+    let pass = match mode {
+        Mode::Train => format!(", one forward and backward pass, and the {loss} loss"),
+        Mode::Infer => " and one forward pass".to_owned(),
+    };
+    format!(
+        "One network{pass}. Anything more in the step, such as a second network, is left out: for PyTorch, record \
+         it with `vramplan check -- python train.py`."
+    )
 }
 
 impl Workload for OnnxModel {

@@ -37,6 +37,8 @@ pub(crate) struct Network {
     pub restored: Vec<String>,
     /// What the file left open, and how it was read.
     pub guesses: Vec<Guess>,
+    /// The nodes after which a BatchNorm was put back without evidence.
+    pub assumed_norms: Vec<NodeId>,
     /// The version of Keras that built it, if the file shows one.
     pub keras: Option<Keras>,
     /// The nodes of the layer norms that Keras 2 runs through the kernel of batch norm.

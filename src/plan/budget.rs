@@ -38,11 +38,12 @@ pub(crate) struct Limit {
 }
 
 impl Budget {
-    /// The card that the run names; if it names none, the one that `fallback` gives.
+    /// The card that the run names. One that gives neither a card nor `--memory` gets the one from `fallback`.
     pub fn card_of(run: &Run, fallback: impl FnOnce() -> Option<Card>) -> Result<Option<Card>> {
         match run.gpu.as_deref() {
             Some(name) if name.eq_ignore_ascii_case(NO_CARD) => Ok(None),
             Some(name) => cards::find(name).map(Some),
+            None if run.memory.is_some() => Ok(None),
             None => Ok(fallback()),
         }
     }

@@ -35,6 +35,9 @@ pub struct Report {
     pub(crate) cards: Vec<SuggestedCard>,
     #[serde(skip)]
     pub(crate) need: Bytes,
+    /// Whether a run that is `tight` would fit, margin and all, but for the other reading of a guess.
+    #[serde(skip)]
+    pub(crate) is_tight_by_guess: bool,
     /// Whether remedies and cards were looked for.
     #[serde(skip)]
     pub(crate) searched: bool,
@@ -78,6 +81,7 @@ impl Planner<'_> {
             remedies: Vec::new(),
             cards: Vec::new(),
             need: outcome.need,
+            is_tight_by_guess: outcome.verdict == Some(Verdict::Tight) && outcome.failure.is_none(),
             searched: false,
             scenario: self.scenario(run, &outcome.step),
         }

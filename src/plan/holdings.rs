@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::verdict::Outcome;
 use crate::allocator::Failure;
-use crate::trace::{Activity, Buffer, BufferId, Kind, Operation, Phase};
+use crate::trace::{Activity, Buffer, BufferId, Kind, Phase, Placement};
 use crate::units::{Bytes, DType, spell};
 
 /// A place in the run.
@@ -112,19 +112,13 @@ pub(super) fn phase_of(activity: Activity) -> &'static str {
     match activity.phase {
         Phase::Setup => "setup",
         Phase::Data => "data",
-        Phase::Forward if is_compiled(activity) => "compiled",
+        Phase::Compiled => "compiled",
         Phase::Forward => "forward",
         Phase::Loss => "loss",
         Phase::Backward => "backward",
         Phase::Optimizer => "optimizer",
         Phase::Validation => "validation",
     }
-}
-
-/// Whether XLA runs the whole step as one operation. The trace then shows what its one block holds
-/// when it is fullest, and says nothing of the order.
-pub(super) fn is_compiled(activity: Activity) -> bool {
-    activity.operation == Operation::Named("XlaLaunch")
 }
 
 /// `output 1x64x512x512`. A block of bytes has no shape worth giving.
@@ -142,7 +136,12 @@ impl Outcome {
     }
 
     pub(crate) fn alive_at_failure(&self, failure: &Failure) -> Vec<BufferId> {
-        self.alive_after(failure.event, &self.refused_before_failure)
+        let trace = &self.step.trace;
+        let mut alive = self.alive_after(failure.event, &self.refused_before_failure);
+        if trace.buffer(failure.buffer).placement == Placement::Block {
+            alive.retain(|&id| trace.buffer(id).placement != Placement::InBlock);
+        }
+        alive
     }
 
     fn alive_after(&self, events: usize, refused: &[BufferId]) -> Vec<BufferId> {
@@ -162,7 +161,7 @@ impl Outcome {
         Moment {
             step: activity.step,
             phase: phase_of(activity),
-            layer: trace.layer_name(activity.layer.filter(|_| !is_compiled(activity))).map(str::to_owned),
+            layer: trace.layer_name(activity.layer).map(str::to_owned),
             operation: trace.sites.operation(activity.operation).map(str::to_owned),
         }
     }

@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use super::budget::Limit;
 use super::planner::Planner;
-use super::verdict::margin;
-use crate::guess::Guess;
+use super::verdict::{Peak, Verdict, margin};
+use crate::guess::{Cost, Guess, OtherReading};
 use crate::run::{Mode, Run};
 use crate::units::{Bytes, MIB};
 use crate::workload::Step;
@@ -21,6 +21,8 @@ const NOTABLE_WIDENING: f64 = 0.001;
 pub(crate) struct Scenario {
     pub model: String,
     pub run: RunSummary,
+    /// What the figures include and what they leave out, as sentences.
+    pub covers: String,
     pub gpu: Option<String>,
     pub capacity: Option<Bytes>,
     pub limit: Option<Limit>,
@@ -31,7 +33,32 @@ pub(crate) struct Scenario {
     pub is_widened: bool,
     /// The layers that the exporter had removed.
     pub restored: Vec<String>,
+    /// The sentence of each of `guesses`.
     pub assumptions: Vec<String>,
+    pub guesses: Vec<StatedGuess>,
+    /// Options that were given and change nothing.
+    pub warnings: Vec<String>,
+}
+
+/// A guess, with what it costs in this run.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct StatedGuess {
+    pub id: &'static str,
+    pub text: String,
+    pub settled_by: Option<&'static str>,
+    /// What it adds to the default margin.
+    pub margin: f64,
+    pub other_reading: Option<ReadingOutcome>,
+}
+
+/// How the run fares if one guess is wrong.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct ReadingOutcome {
+    pub flags: [String; 2],
+    /// Whether `fits` has to hold under it.
+    pub decides_verdict: bool,
+    pub verdict: Option<Verdict>,
+    pub peak: Peak,
 }
 
 /// The main options of a run, spelt as their flags are.
@@ -52,7 +79,8 @@ pub(crate) struct RunSummary {
 
 impl Planner<'_> {
     pub(super) fn scenario(&self, run: &Run, step: &Step) -> Scenario {
-        let guesses: Vec<Guess> = step.guesses.iter().cloned().chain(self.guesses_about_the_card(run)).collect();
+        let about_the_card = self.guesses_about_the_card(run);
+        let guesses: Vec<_> = step.guesses.iter().chain(&about_the_card).map(|guess| self.state(guess, run)).collect();
         Scenario {
             model: self.workload.name().to_owned(),
             run: RunSummary {
@@ -69,10 +97,35 @@ impl Planner<'_> {
             capacity: self.budget.capacity.map(Bytes),
             limit: self.budget.limit,
             margin: (margin(run, step).0 * 1e6).round() / 1e6,
-            is_widened: run.margin.is_none() && guesses.iter().map(Guess::margin).sum::<f64>() >= NOTABLE_WIDENING,
+            is_widened: run.margin.is_none()
+                && guesses.iter().map(|guess| guess.margin).sum::<f64>() >= NOTABLE_WIDENING,
             restored: step.restored.iter().map(sentence).collect(),
-            assumptions: guesses.iter().map(|guess| sentence(&guess.text)).collect(),
+            assumptions: guesses.iter().map(|guess| guess.text.clone()).collect(),
+            guesses,
+            covers: step.covers.clone(),
+            warnings: step.warnings.clone(),
         }
+    }
+
+    fn state(&self, guess: &Guess, run: &Run) -> StatedGuess {
+        let other_reading = match &guess.cost {
+            Cost::Replayed(reading) => self.reading_outcome(reading, run, true),
+            Cost::Stated(reading) => self.reading_outcome(reading, run, false),
+            Cost::Nothing | Cost::Margin(_) => None,
+        };
+        let mut text = sentence(&guess.text);
+        if let Some(ReadingOutcome { flags, verdict, peak, .. }) = &other_reading {
+            let verdict = verdict.map(|verdict| format!(", and the verdict is {verdict}")).unwrap_or_default();
+            text += &format!(" With {} the step allocates {}{verdict}.", flags.join(" "), peak.allocated);
+        }
+        StatedGuess { id: guess.id, text, settled_by: guess.settled_by, margin: guess.margin(), other_reading }
+    }
+
+    fn reading_outcome(&self, reading: &OtherReading, run: &Run, decides_verdict: bool) -> Option<ReadingOutcome> {
+        let mut other = run.clone();
+        reading.apply(&mut other);
+        let outcome = self.outcome(&other).ok()?;
+        Some(ReadingOutcome { flags: reading.flags(), decides_verdict, verdict: outcome.verdict, peak: outcome.peak })
     }
 
     fn guesses_about_the_card(&self, run: &Run) -> Vec<Guess> {

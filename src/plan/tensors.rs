@@ -5,13 +5,13 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::holdings::{FailedAllocation, Moment, Part, is_compiled, phase_of};
+use super::holdings::{FailedAllocation, Moment, Part, phase_of};
 use super::planner::Planner;
 use super::scenario::Scenario;
 use super::verdict::{Outcome, Verdict};
 use crate::error::{Error, Result};
 use crate::run::Run;
-use crate::trace::{Activity, Buffer, BufferId, Event, Kind, LayerId, Sites, Trace};
+use crate::trace::{Activity, Buffer, BufferId, Event, Kind, LayerId, Placement, Sites, Trace};
 use crate::units::Bytes;
 use crate::workload::Outline;
 
@@ -204,12 +204,12 @@ fn why_held(trace: &Trace, buffer: &Buffer, release: Option<Activity>) -> String
         return format!("saved for the backward pass of {layer}");
     }
     match (buffer.kind, release) {
+        _ if buffer.placement == Placement::InBlock => "part of XLA's block".to_owned(),
         (Kind::Gradient, _) => "waits for the optimizer".to_owned(),
         (Kind::Weight | Kind::Optimizer | Kind::Workspace, None) => "lasts the whole run".to_owned(),
         (Kind::Temporary | Kind::Workspace, _) => "used by the running kernel".to_owned(),
         (Kind::Input, _) => "held by the loop".to_owned(),
         (_, None) => "held until the next step replaces it".to_owned(),
-        (_, Some(activity)) if is_compiled(activity) => "part of XLA's block".to_owned(),
         (_, Some(activity)) => match trace.layer_name(activity.layer) {
             Some(layer) => format!("needed until {layer} ({})", phase_of(activity)),
             None => format!("held until the {} phase of step {}", phase_of(activity), activity.step),

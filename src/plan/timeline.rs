@@ -1,6 +1,6 @@
 //! Memory over the step that holds the peak.
 
-use super::holdings::{Part, is_compiled, phase_of};
+use super::holdings::{Part, phase_of};
 use super::verdict::Outcome;
 use crate::trace::{Buffer, BufferId, LayerId, Operation};
 
@@ -8,7 +8,8 @@ use crate::trace::{Buffer, BufferId, LayerId, Operation};
 /// would otherwise take most of a chart's width.
 const NEGLIGIBLE: u64 = 100;
 
-/// One point for each operation of the step that moves a notable amount of memory.
+/// One point for each operation of the step that moves a notable amount of memory. A compiled step is one
+/// operation, so it has no shape to show, and no points.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Timeline {
     pub points: Vec<Point>,
@@ -39,11 +40,14 @@ impl Point {
 
 impl Outcome {
     pub(crate) fn timeline(&self) -> Timeline {
+        if self.step.trace.is_compiled() {
+            return Timeline::default();
+        }
         let mut points = self.points();
         let mean = points.iter().map(|point| point.moved / points.len() as u64).sum::<u64>();
         points.retain(|point| match point.phase {
             "data" => true,
-            phase => point.holds_peak || phase != "compiled" && point.moved > mean / NEGLIGIBLE,
+            _ => point.holds_peak || point.moved > mean / NEGLIGIBLE,
         });
         let order = |stage| ["forward", "loss", "backward", "optimizer"].iter().position(|&name| name == stage);
         for index in (1..points.len()).rev() {
@@ -68,7 +72,7 @@ impl Outcome {
                 parts: [0; Part::ALL.len()],
                 phase: phase_of(activity),
                 stage: phase_of(activity),
-                layer: activity.layer.filter(|_| !is_compiled(activity)),
+                layer: activity.layer,
                 operation: activity.operation,
                 moved: 0,
                 holds_peak: events.contains(&self.replay.peak_event),

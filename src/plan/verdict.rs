@@ -25,9 +25,9 @@ const WIDEST_DEFAULT_MARGIN: f64 = 0.5;
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Verdict {
-    /// It runs at the full capacity, and also with the margin kept free.
+    /// It runs at the full capacity and with the margin kept free, also under the costlier reading of each guess.
     Fits,
-    /// It runs at the full capacity only.
+    /// It runs at the full capacity, under the likelier reading of each guess.
     Tight,
     /// It runs out of memory.
     Oom,
@@ -70,7 +70,8 @@ pub(crate) struct Outcome {
     pub margin: Share,
     /// The replay that gave the peak: at the full capacity, or with no limit if that one fails.
     pub replay: Replay,
-    /// What fails: at the full capacity for `oom`, with the margin kept free for `tight`.
+    /// What fails: at the full capacity for `oom`, with the margin kept free for `tight`. A run that is
+    /// `tight` only under another reading of a guess has none.
     pub failure: Option<Failure>,
     /// For `oom`, the workspaces that had been refused by then.
     pub(super) refused_before_failure: Vec<BufferId>,
@@ -84,6 +85,8 @@ enum Shortfall {
     CannotTell,
     /// It runs out of memory, with the margin kept free or without.
     Fails(Failure),
+    /// It does not fit if its guesses are wrong.
+    UnderOtherReading,
 }
 
 impl Planner<'_> {
@@ -107,6 +110,7 @@ impl Planner<'_> {
                 }
                 Some(Shortfall::CannotTell) if capacity.is_none() && step.gaps.is_empty() => None,
                 Some(Shortfall::CannotTell) => Some(Verdict::Unknown),
+                Some(Shortfall::UnderOtherReading) => Some(Verdict::Tight),
                 Some(Shortfall::Fails(within_margin)) => {
                     failure = Some(within_margin);
                     Some(Verdict::Tight)
@@ -139,7 +143,27 @@ impl Planner<'_> {
             return Some(Shortfall::CannotTell);
         };
         let mut capacities = [self.usable(run, step), capacity].into_iter();
-        capacities.find_map(|capacity| replays.within(Some(capacity)).failure.clone()).map(Shortfall::Fails)
+        if let Some(failure) = capacities.find_map(|capacity| replays.within(Some(capacity)).failure.clone()) {
+            return Some(Shortfall::Fails(failure));
+        }
+        let (other_run, other_step) = self.under_other_readings(run, step)?;
+        (!self.fits(&other_run, &other_step)).then_some(Shortfall::UnderOtherReading)
+    }
+
+    /// The run as it is if every guess that has a plausible other reading is wrong. That settles those guesses,
+    /// so none is paid for twice. `None` if there is no such guess, or if the framework could not run it that way.
+    pub(super) fn under_other_readings(&self, run: &Run, step: &Step) -> Option<(Run, Step)> {
+        let mut readings = step.guesses.iter().filter_map(Guess::replayed_reading).peekable();
+        readings.peek()?;
+        let mut other = run.clone();
+        for reading in readings {
+            reading.apply(&mut other);
+        }
+        if other == *run {
+            return None;
+        }
+        let step = self.step(&other).ok().filter(|step| step.gaps.is_empty())?;
+        Some((other, step))
     }
 }
 

@@ -16,6 +16,7 @@ pub(crate) fn text(report: &Report, timeline: &Timeline) -> String {
         &paint(verdict_style(report.verdict), label),
         [plain(headline(report)), plain(text::run_line(&report.scenario, true, true))],
     );
+    page.covers(&report.scenario);
     page.gap();
     page.section("Peak", [plain(text::moment(&report.peak_at)), peaks(report), parts(&report.breakdown)]);
     page.section("Fails", report.failure.as_ref().map(failure).map(plain));
@@ -49,10 +50,16 @@ pub(crate) fn headline(report: &Report) -> String {
             format!("Runs in {need} of {room}, and caches more when there is room.")
         }
         Some(Verdict::Fits) => format!("Needs {need} of {room}."),
+        Some(Verdict::Tight) if report.is_tight_by_guess => {
+            let readings = report.scenario.guesses.iter().filter_map(|guess| guess.other_reading.as_ref());
+            let flags: Vec<_> = readings.filter(|it| it.decides_verdict).map(|it| it.flags.join(" ")).collect();
+            format!("Needs {need} of {room}, but may not fit if a guess is wrong ({}).", flags.join(" "))
+        }
         Some(Verdict::Tight) => format!("Needs {need} of {room}, and fails if {margin} is kept free."),
         // What the allocator would reserve with no limit is partly cache, and overstates the need.
         Some(Verdict::Oom) if Some(allocated) <= report.scenario.capacity => {
-            format!("Needs {allocated}, but the allocator cannot place it within {room}.")
+            let request = report.failure.as_ref().map(|failure| failure.requested).unwrap_or_default();
+            format!("Fails within {room}: the tensors would fit, but the allocator finds no place for {request}.")
         }
         Some(Verdict::Oom) => format!("Needs {allocated}, more than {room}."),
         Some(Verdict::Unknown) => {

@@ -1,6 +1,6 @@
 //! The answers of `batch` and `size`, as text.
 
-use super::escape::terminal;
+use super::escape::{self, terminal};
 use super::text::{self, BOLD, Page, paint, verdict_style};
 use super::{check, table};
 use crate::plan::{LargestBatch, LargestSize, Report, Verdict};
@@ -38,7 +38,7 @@ fn accumulation(found: &LargestBatch) -> String {
 }
 
 /// One row for each card, under a header.
-pub(crate) fn batch_rows(found: &[LargestBatch], target: Option<u64>) -> Vec<Vec<String>> {
+fn batch_rows(found: &[LargestBatch], target: Option<u64>) -> Vec<Vec<String>> {
     let optional = |number: Option<u64>| number.map_or("-".to_owned(), |number| number.to_string());
     let mut rows = vec![table::row([&"Card", &"Usable", &"Batch", &"Multiple of 8", &"Power of two"])];
     rows[0].extend(target.map(|target| format!("Batch x steps for {target}")));
@@ -54,6 +54,11 @@ pub(crate) fn batch_rows(found: &[LargestBatch], target: Option<u64>) -> Vec<Vec
     rows
 }
 
+pub(crate) fn batch_markdown(found: &[LargestBatch], target: Option<u64>) -> String {
+    let covers = found.first().map(|first| escape::markdown(&first.check.scenario.covers)).unwrap_or_default();
+    format!("{}\n{covers}\n", table::markdown(&batch_rows(found, target), "<>"))
+}
+
 pub(crate) fn batch_table(found: &[LargestBatch], target: Option<u64>) -> String {
     let mut page = Page::default();
     let Some(first) = found.first() else { return page.finish() };
@@ -63,6 +68,7 @@ pub(crate) fn batch_table(found: &[LargestBatch], target: Option<u64>) -> String
         "Batch",
         [terminal(&format!("{}; margin {margin}", text::run_line(&scenario, false, true))).into_owned()],
     );
+    page.covers(&scenario);
     page.gap();
     page.verbatim("", table::lines(&batch_rows(found, target), "<>"));
     scenario.capacity = None;
@@ -94,6 +100,7 @@ fn opening(label: &str, answer: &str, report: &Report) -> Page {
     let answer = paint(verdict_style(Some(Verdict::Fits)).effects(BOLD.get_effects()), answer);
     let headline = format!("{answer} is the largest that fits. {}", terminal(&check::headline(report)));
     page.section(label, [headline, terminal(&text::run_line(&report.scenario, true, true)).into_owned()]);
+    page.covers(&report.scenario);
     page.gap();
     page
 }
@@ -110,6 +117,7 @@ fn nothing(answer: &str, report: &Report) -> String {
     let mut page = Page::default();
     let lines = [format!("{answer} {}", check::headline(report)), text::run_line(&report.scenario, true, true)];
     page.section(&paint(verdict_style(Some(Verdict::Oom)), "NONE"), lines.map(|line| terminal(&line).into_owned()));
+    page.covers(&report.scenario);
     page.gap();
     check::advice(&mut page, report);
     page.grounds(&report.scenario);

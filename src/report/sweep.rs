@@ -12,6 +12,7 @@ const MOST_REASONS: usize = 3;
 pub(crate) fn text(sweep: &Sweep) -> String {
     let mut page = Page::default();
     page.section("Sweep", [title(sweep), legend(sweep)].map(|line| terminal(&line).into_owned()));
+    page.covers(&sweep.scenario);
     page.gap();
     // A mark of one character tells the verdicts apart without colour, and keeps the grid narrow.
     let cell = |run: &SweepRun| {
@@ -55,9 +56,10 @@ pub(crate) fn markdown(sweep: &Sweep) -> String {
     let notes =
         reasons(sweep).into_iter().chain(limit).chain(scenario.restored.iter().chain(&scenario.assumptions).cloned());
     format!(
-        "{}. {}\n\n{}\n{}",
+        "{}. {} {}\n\n{}\n{}",
         escape::markdown(&title(sweep)),
         escape::markdown(&legend(sweep)),
+        escape::markdown(&scenario.covers),
         table::markdown(&grid(sweep, cell), ">"),
         notes.map(|note| format!("- {}\n", escape::markdown(&note))).collect::<String>()
     )

@@ -11,6 +11,7 @@ pub(crate) fn text(inventory: &Inventory, top: usize) -> String {
     let mut page = Page::default();
     let opening = [headline(inventory), text::run_line(&inventory.scenario, true, true)];
     page.section("Tensors", opening.map(|line| terminal(&line).into_owned()));
+    page.covers(&inventory.scenario);
     page.section("Fails", inventory.failure.as_ref().map(|failure| terminal(&check::failure(failure)).into_owned()));
     page.gap();
     let mut rows = rows(inventory, top);

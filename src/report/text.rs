@@ -73,6 +73,11 @@ impl Page {
         }
     }
 
+    /// What the answer includes and leaves out. It follows the opening lines of every report.
+    pub fn covers(&mut self, scenario: &Scenario) {
+        self.section("Covers", [escape::terminal(&scenario.covers).into_owned()]);
+    }
+
     /// The closing sections of every report: how the limit comes about, and what was guessed.
     pub fn grounds(&mut self, scenario: &Scenario) {
         let prose =

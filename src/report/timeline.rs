@@ -21,8 +21,7 @@ pub(super) fn lines(timeline: &Timeline, limit: Option<Bytes>) -> Vec<String> {
         points[start..((column + 1) * points.len() / COLUMNS).max(start + 1)].iter().max_by_key(|point| point.total())
     };
     let peak = points.iter().map(Point::total).max().unwrap_or(0);
-    // A compiled step is one operation, and has no shape to show.
-    if peak == 0 || points[timeline.peak].phase == "compiled" {
+    if peak == 0 {
         return Vec::new();
     }
     let columns: Vec<_> = (0..COLUMNS).filter_map(highest).collect();

@@ -41,6 +41,17 @@ impl Run {
         }
     }
 
+    /// Warnings for the options of training that inference ignores. They are no errors, as shared defaults set them.
+    pub(crate) fn ignored_in_inference(&self) -> Vec<String> {
+        let training = [
+            ("--weight-decay", self.weight_decay),
+            ("--fused-optimizer", self.fused_optimizer),
+            ("--dropout", !self.dropout.is_empty()),
+        ];
+        let ignored = given(training).filter(|_| self.mode == Mode::Infer);
+        ignored.map(|flag| format!("{flag} changes nothing with --mode infer")).collect()
+    }
+
     /// The run that gives the validation pass its shapes, if there is such a pass.
     pub(crate) fn validation(&self) -> Option<Self> {
         if self.val_batch.is_none() && self.val_size.is_none() {

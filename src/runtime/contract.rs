@@ -58,6 +58,8 @@ pub(crate) struct Job<'a> {
 pub(crate) struct Simulation {
     pub trace: Trace,
     pub guesses: Vec<Guess>,
+    /// Options that were given and change nothing, as sentences.
+    pub warnings: Vec<String>,
     /// Layers that the runtime has no rule for, each with the reason.
     pub unknown: Vec<(LayerId, String)>,
 }

@@ -8,6 +8,8 @@ mod tensorflow;
 
 use crate::run::Framework;
 pub(crate) use contract::{Job, Runtime, Simulation};
+#[cfg(test)]
+pub(crate) use pytorch::PyTorch;
 
 pub(crate) const PYTORCH: &dyn Runtime = &pytorch::PyTorch { copies_steps: true };
 pub(crate) const TENSORFLOW: &dyn Runtime = &tensorflow::TensorFlow;

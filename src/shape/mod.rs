@@ -22,8 +22,12 @@ pub(crate) use trial::Trial;
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::{Branch, Elements, Graph, Node, NodeId, Source, ValueId};
 use crate::guess::Guess;
-use crate::run::{InputLayout, Run};
+use crate::run::{InputLayout, Run, Size};
 use crate::units::{DType, Dims, spell};
+
+/// For the axes that a file leaves open, in the order in which they are tried. They are long enough that a network's
+/// maps do not shrink to one pixel, and most networks take one of them.
+const CANONICAL_LENGTHS: [u64; 6] = [256, 224, 384, 320, 1024, 16384];
 
 /// What is worked out once for a graph: each node's rule, and how baked constants follow the input.
 #[derive(Debug)]
@@ -86,6 +90,17 @@ impl Shaper {
             Some((input.value, if is_last { InputLayout::ChannelsLast } else { InputLayout::ChannelsFirst }))
         });
         Ok(Shapes { batch, size, guesses, unknown, layouts: layouts.collect(), table })
+    }
+
+    /// The shapes of one run that the file alone decides. Its batch is 2 if it can be, as an axis of 1 is ambiguous.
+    pub fn canonical(&self, graph: &Graph) -> Option<Shapes> {
+        let declared = self.inputs.file_size(None);
+        let lengths = if declared.contains(&None) { &CANONICAL_LENGTHS[..] } else { &CANONICAL_LENGTHS[..1] };
+        let at = |batch: Option<u64>, length: u64| {
+            let size = Size(declared.iter().map(|fixed| fixed.unwrap_or(length)).collect());
+            self.infer(graph, &Run { batch, size: (!size.0.is_empty()).then_some(size), ..Run::default() }).ok()
+        };
+        [Some(2), None].into_iter().find_map(|batch| lengths.iter().find_map(|&length| at(batch, length)))
     }
 
     fn rebinding(&self, graph: &Graph, run: &Run) -> &Rebinding {
@@ -176,6 +191,11 @@ pub(crate) struct Shapes {
 impl Shapes {
     pub fn shape(&self, value: ValueId) -> Option<&[u64]> {
         self.table.shape(value)
+    }
+
+    /// Whether the same values are known in both, each with as many axes.
+    pub fn has_the_ranks_of(&self, other: &Self) -> bool {
+        self.table.ranks().eq(other.table.ranks())
     }
 
     pub fn dtype(&self, value: ValueId) -> Option<DType> {

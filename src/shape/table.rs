@@ -69,6 +69,10 @@ impl Table {
         Some(&self.get(value)?.shape)
     }
 
+    pub fn ranks(&self) -> impl Iterator<Item = Option<usize>> {
+        self.values.iter().map(|known| known.as_ref().map(|known| known.shape.len()))
+    }
+
     pub fn elements(&self, value: ValueId) -> Option<&Elements> {
         let index = self.get(value)?.elements? as usize;
         self.stored.get(index).or_else(|| self.computed.get(index - self.stored.len()))

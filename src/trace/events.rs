@@ -40,12 +40,25 @@ impl Kind {
     }
 }
 
-/// One request to the allocator.
+/// How a buffer gets its memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Placement {
+    /// It is a request to the allocator.
+    #[default]
+    Own,
+    /// It is a request too, but reports and sums show what is in it instead.
+    Block,
+    /// It lies in the block that is allocated next, so the allocator never sees it.
+    InBlock,
+}
+
+/// A piece of memory.
 #[derive(Clone, Debug)]
 pub(crate) struct Buffer {
     /// As requested, before any rounding. It may be 0.
     pub bytes: u64,
     pub kind: Kind,
+    pub placement: Placement,
     pub shape: Dims,
     pub dtype: DType,
     /// What it is to its layer: `output`, `max-pool indices`, `first moment`.
@@ -75,6 +88,8 @@ pub(crate) enum Phase {
     Backward,
     Optimizer,
     Validation,
+    /// All of a step that a compiler has made into one operation.
+    Compiled,
 }
 
 impl Phase {
@@ -119,6 +134,11 @@ impl Trace {
     pub fn activities(&self) -> impl Iterator<Item = (Activity, Range<usize>)> {
         let ends = self.spans.iter().skip(1).map(|span| span.first_event).chain([self.events.len()]);
         self.spans.iter().zip(ends).map(|(span, end)| (span.activity, span.first_event..end))
+    }
+
+    /// Whether its steps run as one operation, so that it does not show when each layer runs.
+    pub fn is_compiled(&self) -> bool {
+        self.spans.iter().any(|span| span.activity.phase == Phase::Compiled)
     }
 
     pub fn layer_name(&self, layer: Option<LayerId>) -> Option<&str> {

@@ -1,6 +1,6 @@
 //! The one walk over a trace that adds up what is alive.
 
-use super::events::{Buffer, BufferId, Event, Kind, Trace};
+use super::events::{Buffer, BufferId, Event, Kind, Placement, Trace};
 
 /// One event, and the live bytes just after it.
 #[derive(Clone, Copy, Debug)]
@@ -25,7 +25,8 @@ impl Level<'_> {
 }
 
 impl Trace {
-    /// The level after each event, in `groups` separate sums. A buffer with no group is not counted.
+    /// The level after each event, in `groups` separate sums. A buffer with no group is not counted, and
+    /// nor is a block, whose contents are.
     pub fn levels_by(
         &self,
         groups: usize,
@@ -35,7 +36,7 @@ impl Trace {
         self.events.iter().enumerate().map(move |(event, &action)| {
             let (Event::Allocate(id) | Event::Free(id)) = action;
             let (buffer, allocates) = (self.buffer(id), action == Event::Allocate(id));
-            let group = group_of(id, buffer);
+            let group = group_of(id, buffer).filter(|_| buffer.placement != Placement::Block);
             // The writer refuses a trace whose buffers could add up past 64 bits.
             let apply = |sum: u64| if allocates { sum + buffer.bytes } else { sum - buffer.bytes };
             let mut in_group = 0;
@@ -74,7 +75,8 @@ impl Trace {
     pub fn alive_after(&self, events: usize) -> Vec<BufferId> {
         let mut is_alive = vec![false; self.buffers.len()];
         for level in self.levels(|_| false).take(events) {
-            is_alive[level.id] = level.allocates && level.buffer.bytes > 0;
+            is_alive[level.id] =
+                level.allocates && level.buffer.bytes > 0 && level.buffer.placement != Placement::Block;
         }
         (0..is_alive.len()).map(BufferId::new).filter(|&id| is_alive[id]).collect()
     }

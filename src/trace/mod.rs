@@ -6,6 +6,6 @@ mod live;
 mod sites;
 mod writer;
 
-pub(crate) use events::{Activity, Buffer, BufferId, Event, Kind, Phase, Trace};
+pub(crate) use events::{Activity, Buffer, BufferId, Event, Kind, Phase, Placement, Trace};
 pub(crate) use sites::{Block, BlockId, LayerId, Operation, Site, Sites};
 pub(crate) use writer::{Mark, TraceWriter};

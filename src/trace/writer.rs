@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::events::{Activity, Buffer, BufferId, Event, Kind, Span, Trace};
+use super::events::{Activity, Buffer, BufferId, Event, Kind, Placement, Span, Trace};
 use super::sites::Sites;
 use crate::error::{Error, Result};
 use crate::units::{Bytes, DType, Dims, spell};
@@ -50,7 +50,16 @@ impl TraceWriter {
         self.total_bytes = self.total_bytes.saturating_add(bytes);
         let id = BufferId::new(self.trace.buffers.len());
         let (shape, layer) = (Dims::from_slice(shape), self.activity.layer);
-        self.trace.buffers.push(Buffer { bytes, kind, shape, dtype, role, layer, saved_by: None });
+        self.trace.buffers.push(Buffer {
+            bytes,
+            kind,
+            placement: Placement::Own,
+            shape,
+            dtype,
+            role,
+            layer,
+            saved_by: None,
+        });
         self.record(Event::Allocate(id));
         id
     }

@@ -47,6 +47,10 @@ pub(crate) struct Step {
     pub trace: Trace,
     pub extent: Extent,
     pub recipe: Recipe,
+    /// What the trace includes and what it leaves out, as sentences.
+    pub covers: String,
+    /// Options that were given and change nothing, as sentences.
+    pub warnings: Vec<String>,
     /// What an exporter had removed and was put back, as sentences.
     pub restored: Vec<String>,
     pub guesses: Vec<Guess>,

@@ -1,5 +1,6 @@
 //! Every test that drives the binary or the public library. They share one executable, which is linked once.
 
+mod architecture;
 mod cards;
 mod common;
 mod explain;

@@ -7,10 +7,10 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 const CHANNELS: i64 = 8;
-const KINDS: u8 = 14;
+pub const KINDS: u8 = 14;
 
 /// Each step adds a layer of some kind on one or two earlier results, all of one shape.
-fn network(steps: &[(u8, usize, usize)]) -> Net {
+pub fn network(steps: &[(u8, usize, usize)]) -> Net {
     let mut net = Net::new();
     let input = net.input("x", &[-1, CHANNELS, -1, -1]);
     let mut results = vec![net.conv("stem", &input, [CHANNELS, CHANNELS, 3, 3], 1)];

@@ -3,7 +3,7 @@
 use crate::explain::heap::Holder;
 use crate::explain::log::Failure;
 use crate::plan::Outcome;
-use crate::trace::{Activity, Buffer, Kind, Phase, Sites};
+use crate::trace::{Activity, Buffer, Kind, Phase, Placement, Sites};
 use crate::units::{MIB, spell};
 
 /// An allocation of the predicted step, and the bytes that are live before it.
@@ -55,10 +55,15 @@ pub(super) fn place(outcome: &Outcome, failure: &Failure) -> Option<Place> {
     let mut places = Vec::new();
     // A workspace is given up when memory is short.
     let levels = trace.levels(|buffer| buffer.kind != Kind::Workspace);
-    for level in levels.filter(|level| level.rises() && would_print(failure, level.buffer.bytes)) {
+    let is_request = |buffer: &Buffer| buffer.kind != Kind::Workspace && buffer.placement != Placement::InBlock;
+    let requests = levels.filter(|level| level.allocates && is_request(level.buffer));
+    for level in requests.filter(|level| would_print(failure, level.buffer.bytes)) {
         let activity = trace.activity_at(level.event);
         if layer.is_none() || trace.layer_name(activity.layer) == layer {
-            places.push((mismatch(activity), Place { event: level.event, in_use: level.total - level.buffer.bytes }));
+            places.push((
+                mismatch(activity),
+                Place { event: level.event, in_use: level.total.saturating_sub(level.buffer.bytes) },
+            ));
         }
     }
     let logged = failure.in_use.or(failure.limit).unwrap_or(u64::MAX);

@@ -8,7 +8,6 @@ mod units;
 use profile::{Priced, Profile};
 use units::Tree;
 
-use super::holdings::is_compiled;
 use super::planner::Planner;
 use crate::error::Result;
 use crate::run::Run;
@@ -36,10 +35,10 @@ impl Planner<'_> {
         let plain = Run { checkpoint: Vec::new(), ..run.clone() };
         let (Some(outline), mut step) = (self.workload.outline(&plain)?, self.step(&plain)?) else { return Ok(None) };
         let mut usable = self.usable(run, &step) as f64;
-        let is_compiled = step.trace.spans.iter().any(|span| is_compiled(span.activity));
-        if let Some(uncompiled) = self.runtime.uncompiled(&plain).filter(|_| is_compiled) {
+
+        if let Some(uncompiled) = self.runtime.uncompiled(&plain).filter(|_| step.trace.is_compiled()) {
             // A compiled step does not show when its layers run. The uncompiled one stands in, to scale.
-            let compiled = Profile::of(&step.trace, &outline).highest().max(1) as f64;
+            let compiled = step.trace.fullest().map_or(1, |level| level.total.max(1)) as f64;
             step = self.step(&uncompiled)?;
             usable *= Profile::of(&step.trace, &outline).highest() as f64 / compiled;
         }

@@ -73,7 +73,8 @@ fn splits(target: u64, most: u64) -> impl Iterator<Item = (u64, u64)> {
     let exact = (most / 2 + 1..=most).rev().filter(move |&batch| target.is_multiple_of(batch));
     let even = move |batch: u64| target.div_ceil(target.div_ceil(batch));
     let near = std::iter::successors(Some(even(most)), move |&batch| (batch > 1).then(|| even(batch - 1)));
-    exact.chain(near).map(move |batch| (batch, target.div_ceil(batch)))
+    let is_exact = move |batch: &u64| *batch > most / 2 && target.is_multiple_of(*batch);
+    exact.chain(near.filter(move |batch| !is_exact(batch))).map(move |batch| (batch, target.div_ceil(batch)))
 }
 
 #[cfg(test)]
@@ -82,7 +83,7 @@ mod tests {
 
     #[test]
     fn an_exact_split_comes_before_one_with_fewer_steps() {
-        assert_eq!(splits(256, 100).take(3).collect::<Vec<_>>(), [(64, 4), (86, 3), (64, 4)]);
+        assert_eq!(splits(256, 100).take(3).collect::<Vec<_>>(), [(64, 4), (86, 3), (52, 5)]);
     }
 
     #[test]

@@ -10,15 +10,15 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::plan::holdings::Part;
 use crate::plan::planner::Planner;
 use crate::run::Run;
-use crate::trace::{Buffer, Kind, Trace};
-use crate::workload::Gap;
+use crate::trace::{Buffer, Kind, Phase, Trace};
+use crate::workload::{Gap, Step};
 
 /// The walk down starts in strides of this share of the ceiling, or of 1 if that is more.
 const STRIDES_PER_CEILING: u64 = 128;
 /// The stride doubles each time that this many runs have failed.
-const FAILURES_PER_STRIDE: u64 = 24;
-/// The ceiling is usually found in two or three runs.
-const MOST_CEILING_RUNS: usize = 12;
+const FAILURES_PER_STRIDE: u64 = 64;
+/// The ceiling is usually found in two or three runs. After this many estimates the search only halves what is left.
+const MOST_ESTIMATES: usize = 12;
 
 /// Runs that differ in the volume of their input, numbered upwards from 1.
 pub(in crate::plan) trait Family {
@@ -32,7 +32,7 @@ struct Probe {
     fits: bool,
     /// The bytes to spare when the most is alive; negative if they overflow.
     spare: f64,
-    /// The factor by which the input could grow before nothing is spare.
+    /// A first estimate of the factor by which the input could grow before nothing is spare.
     headroom: f64,
 }
 
@@ -84,8 +84,12 @@ impl<F: Family> Search<'_, F> {
             .with_hint("`vramplan check` gives a lower bound from the rest"));
         }
         let probe = step.map(|step| {
-            let usable = self.planner.usable(&run, &step);
-            let (spare, headroom) = room(&step.trace, usable);
+            let room_of = |run: &Run, step: &Step| room(&step.trace, self.planner.usable(run, step));
+            let (mut spare, mut headroom) = room_of(&run, &step);
+            if let Some((other_run, other_step)) = self.planner.under_other_readings(&run, &step) {
+                let other = room_of(&other_run, &other_step);
+                (spare, headroom) = (spare.min(other.0), headroom.min(other.1));
+            }
             Probe { fits: spare >= 0.0 && self.planner.fits(&run, &step), spare, headroom }
         });
         self.probes.insert(number, probe);
@@ -96,30 +100,38 @@ impl<F: Family> Search<'_, F> {
         Ok(self.probe(number)?.is_some_and(|probe| probe.fits))
     }
 
-    /// About the largest number whose live bytes alone stay within the limit.
+    /// A number at or just above the largest whose live bytes alone stay within the limit.
+    ///
+    /// The most that is alive is the highest of several straight lines, one for each moment of the step, and a large
+    /// fixed cost is a flat one. So a line through two runs on the same side of the limit can only overshoot.
     fn ceiling(&mut self, start: u64, most: u64) -> Result<u64> {
-        let (mut low, mut high) = (1, most);
+        let (mut low, mut high) = (0, most);
         let mut number = start;
-        let mut previous: Option<(f64, f64)> = None;
-        for _ in 0..MOST_CEILING_RUNS {
-            let Some(probe) = self.probe(number)? else { return Ok(number.min(most)) };
-            match probe.spare >= 0.0 {
-                true => low = low.max(number).min(high),
-                false => high = high.min(number - 1).max(low),
+        // The volume and the spare bytes of the last run that had room, and of the last that had none.
+        let (mut with_room, mut without_room) = (None, None);
+        for estimates in 0.. {
+            let Some(probe) = self.probe(number)? else { return Ok(number.min(high).max(1)) };
+            let (volume, has_room) = (self.family.volume(number), probe.spare >= 0.0);
+            let same_side = if has_room { &mut with_room } else { &mut without_room };
+            let earlier = same_side.replace((volume, probe.spare));
+            (low, high) = if has_room { (number.min(high), high) } else { (low, high.min(number - 1)) };
+            let stride = (low / STRIDES_PER_CEILING).max(1);
+            if high <= low + stride {
+                break;
             }
-            let volume = self.family.volume(number);
-            let slope = previous.map(|(earlier, spare)| (spare - probe.spare) / (volume - earlier));
-            let full = match slope.filter(|slope| *slope > 0.0) {
-                Some(slope) => volume + probe.spare / slope,
-                None => volume * probe.headroom,
+            let slope = earlier.map(|(earlier_volume, spare)| (spare - probe.spare) / (volume - earlier_volume));
+            let on_the_line = slope.filter(|slope| *slope > 0.0).map(|slope| volume + probe.spare / slope);
+            let estimate = self.last_within(on_the_line.unwrap_or(volume * probe.headroom), low, high);
+            if on_the_line.is_some() && estimate <= low + stride {
+                return Ok((estimate + 1).min(high));
+            }
+            let is_flat = earlier.is_some() && on_the_line.is_none();
+            number = match is_flat || estimates >= MOST_ESTIMATES {
+                true => (low + (high - low).div_ceil(2)).min(low.max(1).saturating_mul(4)),
+                false => estimate.max(low + 1),
             };
-            let next = self.last_within(full, low, high);
-            if next.abs_diff(number) <= (number / STRIDES_PER_CEILING).max(1) && previous.is_some() || next == number {
-                return Ok(next);
-            }
-            (previous, number) = (Some((volume, probe.spare)), next);
         }
-        Ok(high.min(number.saturating_mul(2)))
+        Ok(high.max(1))
     }
 
     /// The last number from `low` to `high` whose volume is at most `volume`, or else `low`.
@@ -159,10 +171,16 @@ fn room(trace: &Trace, usable: u64) -> (f64, f64) {
         (buffer.kind != Kind::Workspace).then_some(if Part::of(buffer.kind).is_fixed() { 0 } else { GROWING })
     };
     let (mut most, mut headroom) = (0, f64::INFINITY);
-    for level in trace.levels_by(2, group_of).filter(|level| level.rises()) {
-        let growing = if level.group == Some(GROWING) { level.in_group } else { level.total - level.in_group };
-        most = most.max(level.total);
-        headroom = headroom.min((usable as f64 - (level.total - growing) as f64) / growing.max(1) as f64);
+    let mut levels = trace.levels_by(2, group_of);
+    for (activity, events) in trace.activities() {
+        for level in levels.by_ref().take(events.len()).filter(|level| level.rises()) {
+            most = most.max(level.total);
+            // A validation pass may have a batch and a size of its own, which do not grow.
+            if activity.phase != Phase::Validation {
+                let growing = if level.group == Some(GROWING) { level.in_group } else { level.total - level.in_group };
+                headroom = headroom.min((usable as f64 - (level.total - growing) as f64) / growing.max(1) as f64);
+            }
+        }
     }
     (usable as f64 - most as f64, headroom)
 }

@@ -53,7 +53,12 @@ pub(super) fn unfold(network: &mut Network, graph: &Graph, shapes: &Shapes, choi
             let may_hide_one =
                 choice == FoldedNorm::All || (choice == FoldedNorm::Auto && !has_scopes && layer.inputs.len() > 2);
             if name.is_some() || (may_hide_one && !is_last[output]) {
-                *(if name.is_some() { &mut shown } else { &mut guessed }) += 1;
+                if name.is_some() {
+                    shown += 1;
+                } else {
+                    guessed += 1;
+                    network.assumed_norms.push(layer.node);
+                }
                 let name = name.unwrap_or_else(|| format!("{}_bn", layer.name));
                 let weights = weights(network, channels);
                 layer.inputs.truncate(2);

@@ -14,6 +14,7 @@ use super::wording::counted;
 use crate::graph::Graph;
 use crate::guess::{Cost, Guess};
 use crate::network::{Layer, Network, Op, Origin};
+use crate::run::Mode;
 use crate::shape::Shapes;
 
 /// The share of the peak left open for dropout. One after a pooling layer, or deep in a U-Net, costs about this much.
@@ -46,7 +47,10 @@ pub(super) fn restore(network: Network, graph: &Graph, shapes: &Shapes, reading:
         restore_biases(&mut network, graph, shapes);
     }
     names::rename_weights(&mut network);
-    if reading.dropout == Dropout::Unsaid && !network.layers.iter().any(|layer| layer.op == Op::Dropout) {
+    if reading.mode == Mode::Train
+        && reading.dropout == Dropout::Unsaid
+        && !network.layers.iter().any(|layer| layer.op == Op::Dropout)
+    {
         let text = "No Dropout, which the export drops: in training each adds up to 1.25 times its input (--dropout).";
         network
             .guesses

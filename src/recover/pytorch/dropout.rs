@@ -8,7 +8,6 @@ use crate::network::{Layer, Network, Op};
 use crate::recover::reading::{Dropout, Reading};
 use crate::recover::wording::counted;
 use crate::run::Mode;
-use crate::trace::BlockId;
 
 /// What Dropout that leaves no gap typically adds, as measured in docs/accuracy.md.
 const LOST_DROPOUT_MARGIN: f64 = 0.03;
@@ -27,8 +26,9 @@ pub(super) fn restore(network: &mut Network, modules: &mut Modules, graph: &Grap
     while let Some(mut layer) = remaining.next() {
         // An activation that an optimiser fused into a layer leaves a gap too.
         let is_plain = layer.outputs.len() == 1 && !graph.node(layer.node).op.contains("Fused");
-        let follows = |next: &&Layer| is_plain && next.inputs.first() == layer.outputs.first();
-        let skipped = remaining.peek().filter(follows).and_then(|next| skipped_module(modules, &layer, next));
+        let follows =
+            |next: &&Layer| is_plain && can_precede_dropout(&layer.op) && next.inputs.first() == layer.outputs.first();
+        let skipped = remaining.peek().filter(follows).and_then(|next| modules.skipped_between(&layer, next));
         let dropout = skipped.and_then(|(parent, name)| {
             let block = Some(modules.child(parent, name.clone()));
             Some(Layer { name, block, ..network.split_off(&mut layer, Op::Dropout, None)? })
@@ -43,25 +43,11 @@ pub(super) fn restore(network: &mut Network, modules: &mut Modules, graph: &Grap
     }
 }
 
-/// The parent and name of a module that ran between two layers and left no node. After a convolution
-/// or a norm that is nearly always an `nn.Identity` in place of a norm or an activation, and is not counted.
-fn skipped_module(modules: &Modules, before: &Layer, after: &Layer) -> Option<(Option<BlockId>, String)> {
-    let numbered = |module: BlockId| {
-        let path = modules.path(module);
-        let (outer, last) = path.rsplit_once('.').unwrap_or(("", path));
-        Some((module, outer, u64::from(last.parse::<u32>().ok()?)))
-    };
-    let chain = |layer: &Layer| modules.ancestry(layer.block).filter_map(numbered);
-    if !matches!(
-        before.op,
+/// After a convolution or a norm, a module that left no node is nearly always an `nn.Identity` in place of a norm
+/// or an activation.
+fn can_precede_dropout(op: &Op) -> bool {
+    matches!(
+        op,
         Op::Unary(_) | Op::PRelu | Op::Pool { .. } | Op::AdaptivePool(_) | Op::Reduce { .. } | Op::Reshape | Op::Linear
-    ) {
-        return None;
-    }
-    chain(after).find_map(|(module, outer, number)| {
-        let earlier = chain(before).find(|&(_, container, _)| container == outer).map(|(_, _, number)| number);
-        let skips = earlier.map_or(number == 1 && after.op == Op::Linear, |earlier| number > earlier + 1);
-        let name = || if outer.is_empty() { (number - 1).to_string() } else { format!("{outer}.{}", number - 1) };
-        skips.then(|| (modules.parent(module), name()))
-    })
+    )
 }

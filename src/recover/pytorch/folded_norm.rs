@@ -5,22 +5,29 @@ use rustc_hash::FxHashSet;
 use super::modules::Modules;
 use super::origin;
 use crate::graph::{Graph, Node, NodeId};
-use crate::guess::Guess;
+use crate::guess::{Cost, Guess, OtherReading};
 use crate::recover::editor::Editor;
 use crate::recover::wording::counted;
 
-use crate::network::{Layer, Network, Op, Origin, Unary};
+use crate::network::{Binary, Layer, Network, Op, Origin, Pooling, Unary};
 use crate::recover::signature::FxNode;
 use crate::run::FoldedNorm;
 use crate::shape::Shapes;
 use crate::trace::BlockId;
+
+/// How many layers may lie between a global pool and a convolution on its result.
+const FARTHEST_POOL: usize = 12;
 
 /// The layers that had a BatchNorm after them, and how that is known.
 #[derive(Default)]
 pub(super) struct Folded {
     nodes: FxHashSet<NodeId>,
     evidence: Option<&'static str>,
+    /// Those of `nodes` for which there is no evidence.
+    assumed: Vec<NodeId>,
     guess: Option<Guess>,
+    /// Whether the file has no norm at all, and convolutions that could have had one.
+    seems_to_have_none: bool,
 }
 
 pub(super) fn find(editor: &Editor<'_>, graph: &Graph, choice: FoldedNorm) -> Folded {
@@ -51,13 +58,11 @@ pub(super) fn find(editor: &Editor<'_>, graph: &Graph, choice: FoldedNorm) -> Fo
         }
         (_, None) => {
             let has_norms = !shown.is_empty() || editor.live().any(|index| is_norm(editor.op(index)));
-            if !has_norms && !possible.is_empty() && !origin::is_in_training_mode(graph) {
-                let guess = "the network has no BatchNorm (if it was fused before the export, pass --folded-norm all)";
-                folded.guess = Some(Guess::new("no-folded-norm", guess).settled_by("--folded-norm"));
-            }
+            folded.seems_to_have_none = !has_norms && !possible.is_empty() && !origin::is_in_training_mode(graph);
             possible.clear();
         }
     }
+    folded.assumed = possible.iter().map(|&index| editor.layer(index).node).collect();
     folded.nodes =
         shown.iter().map(|&(index, _)| index).chain(possible).map(|index| editor.layer(index).node).collect();
     folded
@@ -87,12 +92,12 @@ fn is_norm(op: &Op) -> bool {
     matches!(op, Op::BatchNorm | Op::InstanceNorm | Op::GroupNorm { .. } | Op::LayerNorm { .. })
 }
 
-/// Any convolution but a network's head, one that a norm follows anyway, and one on a pooled 1x1 map.
+/// Any convolution but a network's head, one that a norm follows anyway, and one after a global pool.
 fn could_have_had_one(editor: &Editor<'_>, index: usize) -> bool {
     let Some(result) = editor.output(index).filter(|_| matches!(editor.op(index), Op::Conv { .. })) else {
         return false;
     };
-    let is_pooled = editor.shape(result).is_some_and(|shape| shape.iter().skip(2).all(|&dim| dim == 1));
+
     let mut user = editor.sole_user(index);
     while let Some(view) = user.filter(|&user| matches!(editor.op(user), Op::Transpose { .. } | Op::Reshape)) {
         user = editor.sole_user(view);
@@ -101,7 +106,57 @@ fn could_have_had_one(editor: &Editor<'_>, index: usize) -> bool {
         matches!(editor.op(user), Op::Unary(Unary::Sigmoid | Unary::Tanh) | Op::Softmax { .. } | Op::Resize(_))
             && editor.output(user).is_some_and(|output| editor.is_output(output))
     };
-    !is_pooled && !editor.is_output(result) && !user.is_some_and(|user| is_norm(editor.op(user)) || ends_network(user))
+    !follows_a_global_pool(editor, index)
+        && !editor.is_output(result)
+        && !user.is_some_and(|user| is_norm(editor.op(user)) || ends_network(user))
+}
+
+/// Whether a layer works on the one value for each channel that a pool has left, as in squeeze-and-excitation.
+/// A map that has merely shrunk to one pixel at this size does not count.
+fn follows_a_global_pool(editor: &Editor<'_>, index: usize) -> bool {
+    let is_one_pixel = |layer: &usize| {
+        let shape = editor.output(*layer).and_then(|output| editor.shape(output));
+        shape.is_some_and(|shape| shape.iter().skip(2).all(|&length| length == 1))
+    };
+    let earlier = std::iter::successors(Some(index), |&layer| editor.maker(editor.input(layer, 0)?));
+    earlier.take(FARTHEST_POOL).take_while(is_one_pixel).any(|layer| {
+        matches!(editor.op(layer), Op::AdaptivePool(_) | Op::Reduce { .. } | Op::Pool { kind: Pooling::Average, .. })
+    })
+}
+
+/// A model that was fused before its export looks like one that never had a norm, and needs about twice the memory.
+/// That is plausible if it has a part that is hardly ever trained without norms, or a place where one was taken out.
+fn guess_that_there_was_none(network: &Network, modules: &Modules) -> Guess {
+    let is_convolution = |layer: &Layer| matches!(layer.op, Op::Conv { .. });
+    let feeds = |layer: &Layer, next: &Layer| layer.outputs.iter().any(|output| next.inputs.contains(output));
+    let is_grouped = |layer: &Layer| matches!(layer.op, Op::Conv { groups: 2.., .. });
+    let ends_residual_block = |layers: &[Layer]| {
+        let ops = (is_convolution(&layers[0]), &layers[1].op, &layers[2].op);
+        ops == (true, &Op::Binary(Binary::Add), &Op::Unary(Unary::Relu)) && feeds(&layers[0], &layers[1])
+    };
+    let leaves_a_gap =
+        |layers: &[Layer]| is_convolution(&layers[0]) && modules.skipped_between(&layers[0], &layers[1]).is_some();
+    let sign = if network.layers.iter().any(is_grouped) {
+        Some("grouped convolutions")
+    } else if network.layers.windows(3).any(ends_residual_block) {
+        Some("residual blocks")
+    } else {
+        network.layers.windows(2).any(leaves_a_gap).then_some("gaps in the numbers of its modules")
+    };
+    let (text, cost) = match sign {
+        Some(sign) => (
+            format!(
+                "the network has no BatchNorm, though its {sign} suggest that it was fused before the export \
+                 (--folded-norm none or all says which it is)"
+            ),
+            Cost::Replayed(OtherReading::NormsWereFolded),
+        ),
+        None => (
+            "the network has no BatchNorm, and none was fused into its convolutions before the export".to_owned(),
+            Cost::Stated(OtherReading::NormsWereFolded),
+        ),
+    };
+    Guess::new("no-folded-norm", text).settled_by("--folded-norm").costing(cost)
 }
 
 impl Folded {
@@ -125,7 +180,11 @@ impl Folded {
         if let Some(evidence) = self.evidence.filter(|_| norms > 0) {
             network.restored.push(format!("BatchNorm after {}, from {evidence}", counted(norms, "layer")));
         }
+        network.assumed_norms = self.assumed;
         network.guesses.extend(self.guess);
+        if self.seems_to_have_none {
+            network.guesses.push(guess_that_there_was_none(network, modules));
+        }
     }
 }
 

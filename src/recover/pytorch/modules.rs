@@ -122,6 +122,22 @@ impl Modules {
         })
     }
 
+    /// The parent and the name of a numbered module that ran between two layers and left no node.
+    pub fn skipped_between(&self, before: &Layer, after: &Layer) -> Option<(Option<BlockId>, String)> {
+        let numbered = |module: BlockId| {
+            let path = self.path(module);
+            let (outer, last) = path.rsplit_once('.').unwrap_or(("", path));
+            Some((module, outer, u64::from(last.parse::<u32>().ok()?)))
+        };
+        let chain = |layer: &Layer| self.ancestry(layer.block).filter_map(numbered);
+        chain(after).find_map(|(module, outer, number)| {
+            let earlier = chain(before).find(|&(_, container, _)| container == outer).map(|(_, _, number)| number);
+            let skips = earlier.map_or(number == 1 && after.op == Op::Linear, |earlier| number > earlier + 1);
+            let name = || if outer.is_empty() { (number - 1).to_string() } else { format!("{outer}.{}", number - 1) };
+            skips.then(|| (self.parent(module), name()))
+        })
+    }
+
     /// The module called `path`, under the nearest ancestor of `near` that holds it.
     fn sibling(&mut self, near: Option<BlockId>, path: &str) -> BlockId {
         let holds = |module: &BlockId| path.strip_prefix(self.path(*module)).is_some_and(|rest| rest.starts_with('.'));

@@ -15,7 +15,13 @@ const FEWEST_PARAMETERS: usize = 3;
 const MOST_NAMED: usize = 3;
 
 pub(super) fn report(network: &mut Network, modules: &Modules, signature: &Signature<'_>) {
-    let ran: FxHashSet<&str> = modules.paths().flat_map(|path| holders(path).chain([path])).collect();
+    let mut ran: FxHashSet<&str> = modules.paths().flat_map(|path| holders(path).chain([path])).collect();
+    if ran.is_empty() {
+        return;
+    }
+    // A module that is held under two names runs under one, and its weights may be stored under the other.
+    let used = network.layers.iter().flat_map(|layer| &layer.inputs).map(|&input| network.tensor(input).name.as_str());
+    ran.extend(used.filter(|name| signature.is_parameter(name).is_some()).flat_map(holders));
     let mut missing: BTreeMap<&str, usize> = BTreeMap::new();
     // For each kind of parameter, how many more ran than are missing.
     let mut surplus: BTreeMap<&str, isize> = BTreeMap::new();
@@ -31,7 +37,7 @@ pub(super) fn report(network: &mut Network, modules: &Modules, signature: &Signa
     let share = missing.values().sum::<usize>() as f64 / signature.parameters().count() as f64;
     // A model that holds its modules under two names lists most of itself twice.
     let is_listed_twice = share > 1.0 / 3.0 && surplus.values().all(|&count| count >= 0);
-    if missing.is_empty() || ran.is_empty() || is_listed_twice {
+    if missing.is_empty() || is_listed_twice {
         return;
     }
     let names = missing.keys().take(MOST_NAMED).copied().collect::<Vec<_>>().join(", ");

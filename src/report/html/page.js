@@ -118,7 +118,7 @@ chart.addEventListener("keydown", (event) => {
 });
 chart.addEventListener("pointerleave", hideTip);
 chart.addEventListener("blur", hideTip);
-new ResizeObserver(drawChart).observe(byId("figure"));
+if (points.length > 0) new ResizeObserver(drawChart).observe(byId("figure"));
 
 const FIRST_ROWS = 25;
 const collator = new Intl.Collator("en", { numeric: true });

@@ -25,8 +25,8 @@ pub(super) struct Module<'a> {
     values: Vec<Option<Tensor>>,
     /// Layers whose operands did not suit their operation.
     pub unknown: Vec<LayerId>,
-    /// What the last training pass would have kept in addition if its activations were not in place.
-    pub spared_by_in_place: u64,
+    /// Whether an activation ran in place that would otherwise have kept its input for the backward pass.
+    pub saves_by_overwriting: bool,
 }
 
 /// A call of `torch.utils.checkpoint(use_reentrant=False)`: it keeps its inputs, and nothing that its layers saved.
@@ -48,7 +48,7 @@ impl<'a> Module<'a> {
         float: DType,
         values: Vec<Option<Tensor>>,
     ) -> Self {
-        Self { network, program, checkpoints, float, values, unknown: Vec::new(), spared_by_in_place: 0 }
+        Self { network, program, checkpoints, float, values, unknown: Vec::new(), saves_by_overwriting: false }
     }
 
     pub fn forward(
@@ -61,7 +61,6 @@ impl<'a> Module<'a> {
         let mut checkpoints = Vec::new();
         let mut next = 0;
         if torch.grad_enabled {
-            self.spared_by_in_place = 0;
             for layers in self.checkpoints.clone() {
                 self.run_layers(torch, shapes, next..layers.start);
                 next = layers.end;
@@ -106,9 +105,7 @@ impl<'a> Module<'a> {
             .first()
             .and_then(Operand::tensor)
             .filter(|x| self.program.in_place[index] && can_overwrite(&layer.op, x, &operands, shapes[0]));
-        if let Some(x) = x.filter(|x| layer.op == Op::Unary(Unary::LeakyRelu) && torch.tracks(&[x])) {
-            self.spared_by_in_place = self.spared_by_in_place.saturating_add(x.bytes());
-        }
+        self.saves_by_overwriting |= layer.op == Op::Unary(Unary::LeakyRelu) && x.is_some_and(|x| torch.tracks(&[x]));
         let dtype = if declared.is_float() { self.float } else { declared };
         let start = torch.mark();
         let results = torch.run(&Invocation {
@@ -137,7 +134,7 @@ impl<'a> Module<'a> {
         let activations =
             used.filter(|&&input| matches!(self.network.tensor(input).origin, Origin::Input | Origin::Computed));
         let inputs: Vec<_> = activations.filter_map(|&input| Some((input, self.values[input].clone()?))).collect();
-        let (mut savers, mut end, spared) = (Vec::new(), layers.start, self.spared_by_in_place);
+        let (mut savers, mut end) = (Vec::new(), layers.start);
         for index in layers.clone() {
             let first_node = torch.tape.len();
             self.run_layer(torch, shapes, index);
@@ -148,7 +145,7 @@ impl<'a> Module<'a> {
                 }
             }
         }
-        self.spared_by_in_place = spared;
+
         for (_, input) in &inputs {
             torch.writer.borrow_mut().buffer_mut(input.buffer()).saved_by.get_or_insert(LayerId::new(layers.start));
         }
@@ -163,7 +160,7 @@ impl<'a> Module<'a> {
 
     /// Runs a checkpoint's layers again, and hands what they save to the nodes of the first run.
     fn recompute(&mut self, torch: &mut Torch, shapes: &Shapes, checkpoint: &Checkpoint) {
-        let (activity, first_node, spared) = (torch.activity(), torch.tape.len(), self.spared_by_in_place);
+        let (activity, first_node) = (torch.activity(), torch.tape.len());
         (torch.grad_enabled, torch.autocast, torch.kind) = (true, checkpoint.autocast, Kind::Activation);
         self.bind(&checkpoint.inputs);
         self.run_layers(torch, shapes, checkpoint.layers.clone());
@@ -175,7 +172,7 @@ impl<'a> Module<'a> {
             torch.tape[node].saved = saved;
         }
         torch.end_autocast();
-        (torch.grad_enabled, torch.kind, self.spared_by_in_place) = (false, Kind::ActivationGradient, spared);
+        (torch.grad_enabled, torch.kind) = (false, Kind::ActivationGradient);
         torch.set_activity(activity);
     }
 

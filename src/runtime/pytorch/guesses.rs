@@ -1,25 +1,21 @@
 //! What a simulated PyTorch step takes for granted about the model's code.
 
-use crate::guess::{Cost, Guess};
+use crate::guess::{Cost, Guess, OtherReading};
 use crate::run::{Activations, Mode};
 use crate::runtime::contract::Job;
 use crate::trace::{Phase, Trace};
-use crate::units::Bytes;
 
 /// Without gradients the peak depends on how long the model's own variables live, which no export
 /// records. This share is measured in docs/accuracy.md.
 const UNSEEN_VARIABLES_MARGIN: f64 = 0.2;
 
-/// `spared` is what the step would keep in addition if LeakyReLU did not work in place.
-pub(super) fn of(job: &Job<'_>, trace: &Trace, spared: u64) -> Vec<Guess> {
+/// `saves_by_overwriting` says that an activation ran in place, and would otherwise have kept its input.
+pub(super) fn of(job: &Job<'_>, trace: &Trace, saves_by_overwriting: bool) -> Vec<Guess> {
     let mut guesses = Vec::new();
-    if spared > 0 && job.run.activations == Activations::Auto {
-        let share = spared as f64 / trace.fullest().map_or(1, |level| level.total) as f64;
-        let text = format!(
-            "LeakyReLU runs with inplace=True; without it the step keeps {} more (say which with --activations)",
-            Bytes(spared)
-        );
-        guesses.push(Guess::new("in-place-activations", text).settled_by("--activations").costing(Cost::Margin(share)));
+    if saves_by_overwriting && job.run.activations == Activations::Auto {
+        let text = "LeakyReLU runs with inplace=True, which no export records (--activations says which it is)";
+        let cost = Cost::Replayed(OtherReading::ActivationsCopy);
+        guesses.push(Guess::new("in-place-activations", text).settled_by("--activations").costing(cost));
     }
     let peaks_in_validation =
         || trace.fullest().is_some_and(|level| trace.activity_at(level.event).phase == Phase::Validation);

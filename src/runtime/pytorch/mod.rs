@@ -8,6 +8,7 @@ mod loss;
 mod ops;
 mod optimizer;
 mod program;
+mod refusals;
 mod repeat;
 mod tensor;
 mod torch;
@@ -54,14 +55,15 @@ impl Runtime for PyTorch {
     }
 
     fn simulate(&self, job: &Job<'_>) -> Result<Simulation> {
+        refusals::check(job)?;
         let mut session = Session::start(job)?;
         session.run(self.copies_steps);
         // Taken while the model is still alive, so that what lasts is never freed.
         let trace = session.torch.writer.take().finish(job.sites.clone())?;
-        let guesses = guesses::of(job, &trace, session.module.spared_by_in_place);
+        let guesses = guesses::of(job, &trace, session.module.saves_by_overwriting);
         let reason = || "its inputs do not have the form that PyTorch's operation takes".to_owned();
         let unknown = session.module.unknown.iter().map(|&layer| (layer, reason())).collect();
-        Ok(Simulation { trace, guesses, unknown })
+        Ok(Simulation { trace, guesses, unknown, ..Simulation::default() })
     }
 
     fn allocator(&self, run: &Run) -> Allocator {

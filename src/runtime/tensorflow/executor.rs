@@ -55,7 +55,8 @@ impl<'a> Device<'a> {
         }
         if self.settings.xla {
             let block = xla::Block::of(schedule, self.settings);
-            self.enter(&program[block.fullest], program[block.fullest].context.phase);
+            let phase = if self.validating { Phase::Validation } else { Phase::Compiled };
+            self.writer.activity = Activity { step, phase, layer: None, operation: "XlaLaunch".into() };
             block.record(&mut self.writer, program);
         } else {
             for (place, &id) in schedule.order.iter().enumerate() {

@@ -2,8 +2,8 @@
 
 use crate::cards::Architecture;
 use crate::error::{Error, Result};
-use crate::guess::{Cost, Guess};
-use crate::run::{ConvWorkspace, Keras, Mode, Precision};
+use crate::guess::{Cost, Guess, OtherReading};
+use crate::run::{ConvWorkspace, Keras, Mode, Precision, Run};
 use crate::runtime::Job;
 use crate::units::DType;
 
@@ -58,14 +58,24 @@ impl Settings {
         (self.compute, self.stored) == (DType::Float16, DType::Float32)
     }
 
+    pub fn warnings(&self, run: &Run) -> Vec<String> {
+        let is_ignored = self.xla && run.fused_optimizer && run.mode == Mode::Train;
+        let warning = "--fused-optimizer changes nothing under XLA, which updates every variable in place";
+        Vec::from_iter(is_ignored.then(|| warning.to_owned()))
+    }
+
     pub fn guesses(&self, job: &Job<'_>) -> Vec<Guess> {
         let mut guesses = Vec::new();
         if job.run.keras.is_none() {
-            let text = match self.exported_by {
-                Some(version) => format!("Keras {version}, from the names of the nodes (--keras)."),
-                None => "Keras 3, as the names of the nodes show no version (--keras).".to_owned(),
+            let (text, cost) = match self.exported_by {
+                Some(version) => (format!("Keras {version}, from the names of the nodes (--keras)."), Cost::Nothing),
+                None => {
+                    let text = "Keras 3, as the names of the nodes show no version (--keras).".to_owned();
+                    // Only Keras 3 has XLA to turn off.
+                    (text, if job.run.no_xla { Cost::Nothing } else { Cost::Replayed(OtherReading::Keras2) })
+                }
             };
-            guesses.push(Guess::new("keras-version", text).settled_by("--keras"));
+            guesses.push(Guess::new("keras-version", text).settled_by("--keras").costing(cost));
         }
         if self.xla {
             let text = "XLA compiles the step, as Keras 3 does on a GPU, and takes its intermediates as one block. \

@@ -33,7 +33,12 @@ pub(super) fn simulate(job: &Job<'_>) -> Result<Simulation> {
     if let Some(validation) = &validation {
         device.validate(validation, steps);
     }
-    Ok(Simulation { trace: device.finish(job.sites.clone())?, guesses: settings.guesses(job), unknown })
+    Ok(Simulation {
+        trace: device.finish(job.sites.clone())?,
+        guesses: settings.guesses(job),
+        warnings: settings.warnings(job.run),
+        unknown,
+    })
 }
 
 /// The layers that have no rule, each with the reason.

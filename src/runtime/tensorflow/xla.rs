@@ -6,7 +6,7 @@ use super::kernels::ConvolutionCall;
 use super::program::{Id, Kernel, Operation, Program};
 use super::schedule::Schedule;
 use super::settings::Settings;
-use crate::trace::{Activity, Kind, TraceWriter};
+use crate::trace::{Kind, Placement, TraceWriter};
 use crate::units::{Bytes, DType};
 
 /// The most buffers that one fused loop is taken to read.
@@ -88,41 +88,39 @@ fn users(Schedule { program, order, .. }: &Schedule) -> (Vec<u32>, Vec<bool>) {
 /// XLA's one allocation for all that is neither an argument nor a result.
 pub(super) struct Block {
     bytes: u64,
-    /// The operation during which it is full.
-    pub fullest: Id,
-    /// What is in it then, each with the operation that reads it last.
+    /// What is in it when it is full, each with the operation that reads it last.
     tensors: Vec<(Id, Id)>,
     scratch: u64,
 }
 
 impl Block {
-    /// Asks for the block, and then records in its place what fills it when it is fullest, so that
-    /// reports can name the tensors. Small ones go first, which cannot fail where the block did not.
-    pub fn record(mut self, writer: &mut TraceWriter, program: &Program) {
-        let fullest = writer.activity;
-        writer.activity = Activity { layer: None, operation: "XlaLaunch".into(), ..fullest };
-        let whole = writer.allocate(&[self.bytes], DType::Uint8, Kind::Temporary, "XLA's block of intermediates");
-        writer.free(whole);
-
-        writer.activity = fullest;
-        self.tensors.sort_by_key(|&(id, _)| size(&program[id]));
-        let (small, large) =
-            self.tensors.split_at(self.tensors.partition_point(|&(id, _)| size(&program[id]) < self.scratch));
-        let allocate = |writer: &mut TraceWriter, (id, reader): (Id, Id)| {
-            let (Operation { shape, dtype, context, .. }, reader) = (&program[id], program[reader].context);
+    /// Records the results and the block, with what fills it when it is fullest, so that reports can name the tensors.
+    pub fn record(self, writer: &mut TraceWriter, program: &Program) {
+        let allocate = |writer: &mut TraceWriter, id: Id, placement: Placement| {
+            let Operation { shape, dtype, context, .. } = &program[id];
             let buffer = writer.allocate(shape, *dtype, context.kind, context.role);
-            let is_saved = context.kind == Kind::Activation && reader.phase.follows_the_loss();
             let described = writer.buffer_mut(buffer);
-            (described.layer, described.saved_by) = (context.layer, reader.layer.filter(|_| is_saved));
+            (described.layer, described.placement) = (context.layer, placement);
             buffer
         };
-        let mut buffers: Vec<_> = small.iter().map(|&tensor| allocate(writer, tensor)).collect();
-        if self.scratch > 0 {
-            buffers.push(writer.allocate(&[self.scratch], DType::Uint8, Kind::Temporary, "scratch space"));
+        let allocate_bytes = |writer: &mut TraceWriter, bytes: u64, role: &'static str, placement: Placement| {
+            let buffer = writer.allocate(&[bytes], DType::Uint8, Kind::Temporary, role);
+            writer.buffer_mut(buffer).placement = placement;
+            buffer
+        };
+        // The results go first. The block may be handed all the rest of the pool, and a real pool has small holes
+        // for them that a trace does not show.
+        let mut buffers: Vec<_> =
+            program.results.iter().map(|&result| allocate(writer, result, Placement::Own)).collect();
+        for &(id, reader) in &self.tensors {
+            let (buffer, reader) = (allocate(writer, id, Placement::InBlock), program[reader].context);
+            let is_saved = program[id].context.kind == Kind::Activation && reader.phase.follows_the_loss();
+            writer.buffer_mut(buffer).saved_by = reader.layer.filter(|_| is_saved);
+            buffers.push(buffer);
         }
-        let results = program.results.iter().map(|&result| (result, result));
-        buffers.extend(large.iter().copied().chain(results).map(|tensor| allocate(writer, tensor)));
-        for buffer in buffers {
+        buffers.push(allocate_bytes(writer, self.scratch, "scratch space", Placement::InBlock));
+        buffers.push(allocate_bytes(writer, self.bytes, "XLA's block of intermediates", Placement::Block));
+        for buffer in buffers.into_iter().rev() {
             writer.free(buffer);
         }
     }
@@ -142,7 +140,7 @@ impl Block {
             }
         }
 
-        let mut block = Self { bytes: 0, fullest: Id::SCALAR, tensors: Vec::new(), scratch: 0 };
+        let mut block = Self { bytes: 0, tensors: Vec::new(), scratch: 0 };
         let (mut live, mut peak_time, mut overwritten_at_peak) = (0u128, 0, None);
         let bytes = |id: Id| if is_inside[id] { u128::from(size(&program[id])) } else { 0 };
         for (time, &id) in kernels.iter().enumerate() {
@@ -153,7 +151,7 @@ impl Block {
             live += bytes(id);
             let level = u64::try_from(live - overwritten.map_or(0, bytes) + u128::from(scratch)).unwrap_or(u64::MAX);
             if level > block.bytes {
-                (block.bytes, block.fullest, block.scratch) = (level, id, scratch);
+                (block.bytes, block.scratch) = (level, scratch);
                 (peak_time, overwritten_at_peak) = (time, overwritten);
             }
             live -= ending().chain((last_read[id] == time).then_some(id)).map(bytes).sum::<u128>();

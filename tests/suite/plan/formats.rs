@@ -106,7 +106,7 @@ fn the_json_can_carry_the_text_and_the_page() {
 
 #[test]
 fn the_documented_json_fields_are_all_there() {
-    let scenario = "model run gpu capacity limit margin restored assumptions";
+    let scenario = "model run covers gpu capacity limit margin restored assumptions guesses warnings";
     let net = unet(3, 96);
     let fields = |value: &serde_json::Value| value.as_object().unwrap().keys().cloned().collect::<Vec<_>>().join(" ");
     for (command, pointer, expected) in [

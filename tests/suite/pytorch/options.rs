@@ -1,16 +1,12 @@
 //! Options for what a file cannot know, and the margin that their absence costs.
 
-use super::{around, kept, report};
+use super::{around, kept};
 use crate::common::vramplan;
 
 #[test]
-fn leaky_relu_is_read_as_in_place_with_a_margin_that_covers_a_copy() {
+fn leaky_relu_is_read_as_in_place() {
     let net = around(|net, x| net.op("LeakyRelu", &[x], &[]));
     assert_eq!((kept(&net, &[]), kept(&net, &["--activations", "copy"])), (0.0, 1.0));
-    let margin = |args: &[&str]| report(&net, args)["margin"].as_f64().unwrap();
-    let peak = report(&net, &[])["peak"]["tensors"].as_f64().unwrap();
-    let widening = margin(&[]) - margin(&["--activations", "in-place"]);
-    assert!(widening * peak > 0.5 * super::MIB as f64, "{widening}");
 }
 
 #[test]

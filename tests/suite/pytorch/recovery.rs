@@ -171,6 +171,27 @@ fn a_block_that_the_export_leaves_out_is_named_and_widens_the_margin() {
 }
 
 #[test]
+fn a_module_that_is_held_under_two_names_is_not_left_out() {
+    let mut net = around(|_, x| x.to_owned());
+    // It runs as `tail0`, and its weight is stored as `decoder.tail0.weight`.
+    let graph = net.graph();
+    let names = graph.initializer.iter_mut().map(|weight| &mut weight.name);
+    for name in
+        names.chain(graph.node.iter_mut().flat_map(|node| &mut node.input)).filter(|name| name.starts_with("tail"))
+    {
+        name.insert_str(0, "decoder.");
+    }
+    let names = (0..8).flat_map(|index| [format!("tail{index}.weight"), format!("decoder.tail{index}.weight")]);
+    let names = names.chain(["decoder.tail0.alias.weight", "first.weight"].map(String::from));
+    net.model.metadata_props.push(onnx_protobuf::StringStringEntryProto {
+        key: "pkg.torch.export.ExportedProgram.graph_signature".into(),
+        value: names.map(|name| format!("p: PARAMETER target='{name}'\n")).collect(),
+        ..Default::default()
+    });
+    assert!(!report(&net, &[])["guesses"].to_string().contains("modules-left-out"));
+}
+
+#[test]
 fn merged_vectors_are_separate_parameters_and_a_shared_matrix_is_one() {
     let mut net = Net::new();
     let x = net.input("x", &[1, 1000]);

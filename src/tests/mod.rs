@@ -1,0 +1,4 @@
+//! Tests that cross several parts of the crate, and need more than its public API.
+
+mod copied_steps;
+mod plug_in;
