@@ -19,7 +19,7 @@ pub struct Error {
 pub enum ErrorKind {
     /// A file could not be read or written.
     Io,
-    /// The file is not a usable ONNX model.
+    /// The file is not a usable ONNX model or recording.
     Model,
     /// The network cannot take the given batch or size.
     Shape,
@@ -57,6 +57,10 @@ impl Error {
     pub(crate) fn with_hint(mut self, hint: impl Into<String>) -> Self {
         self.hint = Some(hint.into());
         self
+    }
+
+    pub(crate) fn of_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
     }
 
     /// Puts the file, node or option that the error is about in front of the message.

@@ -1,6 +1,6 @@
 //! The entry points of the fuzz targets, which need the crate's insides. Not a stable interface.
 
-use crate::plan::Planner;
+use crate::plan::{At, Planner};
 use crate::run::{Framework, Keras, Mode, Precision, Run, Size};
 use crate::{Bytes, Model, explain, gate, report};
 
@@ -22,6 +22,23 @@ pub fn model(bytes: &[u8]) {
             assert!(found.peak.tensors <= found.peak.allocated && found.peak.allocated <= found.peak.reserved);
             report::check::text(&found, &outcome.timeline());
             report::json(&found);
+        }
+    }
+}
+
+/// From the bytes of a recording to its rendered report, on an old card and a new one.
+pub fn recording(bytes: &[u8]) {
+    let Ok(model) = Model::from_bytes("fuzz.json", bytes) else { return };
+    for (gpu, memory) in [("t4", 1 << 24), ("h100", 1 << 36)] {
+        let run = Run { gpu: Some(gpu.to_owned()), memory: Some(Bytes(memory)), ..Run::default() };
+        let Ok(planner) = Planner::new(model.workload(), &run) else { continue };
+        let Ok(outcome) = planner.outcome(&run) else { continue };
+        if let (Ok(found), Ok(inventory)) =
+            (planner.report(&run, &outcome), planner.inventory(&run, &outcome, At::Peak))
+        {
+            assert!(found.peak.tensors <= found.peak.allocated && found.peak.allocated <= found.peak.reserved);
+            report::check::text(&found, &outcome.timeline());
+            report::html::check(&found, &outcome.timeline(), &inventory, &outcome.step.trace.sites);
         }
     }
 }

@@ -34,6 +34,7 @@ mod model;
 mod network;
 mod onnx;
 mod plan;
+mod recording;
 mod recover;
 mod report;
 mod run;

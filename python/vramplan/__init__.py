@@ -2,15 +2,16 @@
 
     report = vramplan.check(model, batch=8, size=(512, 512), gpu="rtx3070")
 
-A model is the path of an ONNX file, a `torch.nn.Module` or a Keras model. Keywords are the command's flags,
-with underscores. All the arithmetic is done by the `vramplan` program that comes with the package.
+A model is the path of an ONNX file or a recording, a PyTorch training function, a `torch.nn.Module` or a Keras
+model. Keywords are the command's flags, with underscores.
+All the arithmetic is done by the `vramplan` program that comes with the package.
 """
 
 from importlib.metadata import version
 
-from ._api import check, explain, export, largest_batch, largest_size, sweep
+from ._api import check, explain, export, largest_batch, largest_size, record, sweep
 from ._errors import Error, ExportError
-from ._results import Explanation, Finding, Peak, Remedy, Report, Sweep, SweepRun
+from ._results import Explanation, Finding, Guess, Peak, Remedy, Report, Sweep, SweepRun
 
 __version__ = version("vramplan")
 
@@ -19,6 +20,7 @@ __all__ = [
     "Explanation",
     "ExportError",
     "Finding",
+    "Guess",
     "Peak",
     "Remedy",
     "Report",
@@ -29,5 +31,6 @@ __all__ = [
     "export",
     "largest_batch",
     "largest_size",
+    "record",
     "sweep",
 ]

@@ -6,13 +6,13 @@ import os
 import re
 import tempfile
 import traceback
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Literal
 
-from . import _export, _program, _results
+from . import _export, _function, _program, _results
 from ._errors import Error
 from ._options import Options, Size, flags, is_several, spell_size
 from ._results import Explanation, Report, Sweep
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 Model = Any
-"""A path, a `torch.nn.Module` or a Keras model. Naming their types would import both frameworks."""
+"""A path, a training function, a `torch.nn.Module` or a Keras model. Naming their types would import both frameworks."""
 
 
 @dataclass
@@ -49,6 +49,39 @@ class Subject:
             return False
         self.known[unmatched[1]].remove(unmatched[2])
         return True
+
+
+@dataclass
+class Function:
+    """A training function, which the program records."""
+
+    name: str
+    command: list[str]
+    known: dict[str, Any] = field(default_factory=dict)
+
+    def words(self, options: dict[str, Any]) -> list[str]:
+        return [*flags({**options, "command_name": self.name}), "--", *self.command]
+
+    def ask(self, command: str, options: dict[str, Any]) -> dict[str, Any]:
+        return _program.ask([command, *self.words(options)], is_recording=True)
+
+
+@contextmanager
+def _recorded(function: Any, options: dict[str, Any], searched: str | None = None) -> Iterator[Function]:
+    filled = [name for name in ("batch", "size") if name == searched or options.get(name) is not None]
+    with _function.command(function, filled) as command:
+        yield Function(_function.name_of(function), command)
+
+
+def _planned(
+    model: Model, options: dict[str, Any], example: Any, size: Size | None, searched: str | None = None
+) -> AbstractContextManager[Subject | Function]:
+    if not _function.is_function(model):
+        _function.refuse_trainer(model, has_input=example is not None or size is not None or "input" in options)
+        return opened(model, options, example, size)
+    if example is not None:
+        raise Error("example is for a torch.nn.Module; a function makes its own inputs")
+    return _recorded(model, options, searched)
 
 
 @contextmanager
@@ -79,10 +112,11 @@ def check(
     """Says whether a run fits; if not, where it fails and what would help.
 
     A torch module needs `size`, or else `example`: a tensor, a tuple of arguments or a dict of keyword
-    arguments, of which only the shapes and types are used.
+    arguments, of which only the shapes and types are used. A function is recorded, and gets `batch` and `size`
+    as its parameters of those names.
     """
     run = {"batch": batch, "size": size, **options}
-    with opened(model, run, example, size) as subject:
+    with _planned(model, run, example, size) as subject:
         report = _results.report(subject.ask("check", {**run, "no_remedies": no_remedies, "rendered": True}))
     if report.verdict == "unknown":
         error = Error(f"the verdict is unknown\n{report.text}")
@@ -97,7 +131,7 @@ def largest_batch(model: Model, *, size: Size | None = None, example: Any = None
     if not isinstance(gpu, str) or "," in gpu or gpu.lower() == "all":
         raise Error("largest_batch takes one card")
     run = {"size": size, **options}
-    with opened(model, run, example, size) as subject:
+    with _planned(model, run, example, size, "batch") as subject:
         subject.known.pop("batch", None)
         return int(subject.ask("batch", run)["batch"])
 
@@ -114,7 +148,7 @@ def largest_size(
 ) -> tuple[int, ...] | None:
     """The largest size that fits and that the network accepts, or None. `size` gives the proportions to keep."""
     run = {"batch": batch, "size": size, "hold": hold, "multiple_of": multiple_of, **options}
-    with opened(model, run, example, _export.ANY_SIZE if size is None else size) as subject:
+    with _planned(model, run, example, _export.ANY_SIZE if size is None else size, "size") as subject:
         found = subject.ask("size", run)["size"]
     return tuple(found) if found else None
 
@@ -132,8 +166,27 @@ def sweep(
     sizes = None if size is None else ",".join(map(spell_size, [size] if is_one else size))  # type: ignore[arg-type]
     batches = ",".join(map(str, batch)) if is_several(batch) else batch  # type: ignore[arg-type]
     run = {"batch": batches, "size": sizes, **options}
-    with opened(model, run, example, sizes and re.split(r"[^\dxX]", sizes)[0]) as subject:
+    with _planned(model, run, example, sizes and re.split(r"[^\dxX]", sizes)[0]) as subject:
         return _results.sweep(subject.ask("sweep", {**run, "rendered": True}))
+
+
+def record(
+    function: Callable[..., Any],
+    path: str | os.PathLike[str],
+    *,
+    batch: int | None = None,
+    size: Size | None = None,
+    gpu: str | None = None,
+    steps: int | None = None,
+    time_limit: int | None = None,
+    allow: str | Iterable[str] | None = None,
+) -> None:
+    """Writes down the step that a training function runs, for `check` and the gate to read."""
+    if not _function.is_function(function):
+        raise Error("record takes a function that builds a model, moves it to the card and trains it")
+    options = {"batch": batch, "size": size, "gpu": gpu, "steps": steps, "time_limit": time_limit, "allow": allow}
+    with _recorded(function, options) as subject:
+        _program.record(["record", *subject.words({**options, "output": os.fsdecode(path)})])
 
 
 def explain(

@@ -46,6 +46,9 @@ class Options(TypedDict, total=False):
     folded_norm: Literal["auto", "all", "none"]
     dropout: Patterns
     activations: Literal["auto", "in-place", "copy"]
+    steps: int
+    time_limit: int
+    allow: Patterns
 
 
 def is_several(value: object) -> bool:

@@ -55,6 +55,19 @@ class Remedy:
     peak: Peak
 
 
+@dataclass(frozen=True)
+class Guess:
+    """Something that the answer takes for granted."""
+
+    id: str
+    """It never changes."""
+    text: str
+    settled_by: str | None
+    """The flag with which to say what is true."""
+    margin: float
+    """What it adds to the default margin."""
+
+
 @dataclass(frozen=True, repr=False)
 class _Rendered:
     text: str
@@ -95,6 +108,9 @@ class Report(_Rendered):
     findings: tuple[Finding, ...]
     remedies: tuple[Remedy, ...]
     assumptions: tuple[str, ...]
+    covers: str = ""
+    """What the verdict includes and what it leaves out."""
+    guesses: tuple[Guess, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -142,7 +158,8 @@ class Explanation(_Rendered):
 def report(document: dict[str, Any]) -> Report:
     findings = [_build(Finding, finding) for finding in document["findings"]]
     remedies = [_with_peak(Remedy, remedy) for remedy in document["remedies"]]
-    return _with_peak(Report, document, findings=findings, remedies=remedies, **_renderings(document))
+    guesses = [_build(Guess, guess) for guess in document["guesses"]]
+    return _with_peak(Report, document, findings=findings, remedies=remedies, guesses=guesses, **_renderings(document))
 
 
 def sweep(document: dict[str, Any]) -> Sweep:

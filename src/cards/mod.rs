@@ -16,6 +16,9 @@ use crate::error::{Error, Result};
 use names::Spelling;
 use table::Line;
 
+/// Stands in for the card when none is named: its kernels and its context are those of a recent card.
+pub(crate) const TYPICAL: &str = "rtx3090";
+
 /// A card's compute capability, which decides the kernels that run on it: 86 is 8.6.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Architecture(pub u32);

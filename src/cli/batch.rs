@@ -1,14 +1,12 @@
 //! `vramplan batch`.
 
-use std::path::PathBuf;
-
 use rayon::prelude::*;
 use serde::Serialize;
 
+use super::subject::Subject;
 use super::{Answer, Status, check, progress, warn};
 use crate::cards;
 use crate::error::Result;
-use crate::model::Model;
 use crate::plan::LargestBatch;
 use crate::report;
 use crate::run::{Run, RunFlags};
@@ -20,10 +18,11 @@ use crate::run::{Run, RunFlags};
 #[command(after_help = "Examples:
   vramplan batch resnet50.onnx --gpu rtx3090
   vramplan batch unet.onnx --gpu t4 --size 512 --target-batch 64
-  vramplan batch resnet50.onnx --gpu t4,rtx4090,a100-80gb --precision amp-fp16")]
+  vramplan batch resnet50.onnx --gpu t4,rtx4090,a100-80gb --precision amp-fp16
+  vramplan batch --gpu t4 -- python train.py --batch-size {batch}")]
 pub(super) struct Args {
-    /// The ONNX file
-    model: PathBuf,
+    #[command(flatten)]
+    subject: Subject,
 
     /// Also find the accumulation steps that reach this many samples per update
     #[arg(long, alias = "target", value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
@@ -65,7 +64,7 @@ struct Row<'a> {
 }
 
 pub(super) fn run(args: Args) -> Result<Answer> {
-    let (model, run) = (Model::open(&args.model)?, Run::from(args.run));
+    let (model, run) = (args.subject.open()?, Run::from(args.run));
     let (gpus, target) = (gpus(&run), args.target_batch);
     let search = |gpu: &Option<String>| {
         let run = Run { gpu: gpu.clone(), ..run.clone() };

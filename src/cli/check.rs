@@ -1,9 +1,8 @@
 //! `vramplan check`, and what the other planning commands share with it.
 
-use std::path::PathBuf;
-
 use serde::Serialize;
 
+use super::subject::Subject;
 use super::{Answer, Status, progress, warn};
 use crate::cards;
 use crate::error::Result;
@@ -19,10 +18,11 @@ use crate::run::{Run, RunFlags};
 #[command(after_help = "Examples:
   vramplan check unet.onnx --gpu rtx3070 --batch 2 --size 1024
   vramplan check resnet50.onnx --memory 10GiB --batch 128 --precision amp-fp16 --format json
-  vramplan check unet.onnx --gpu t4 --size 768 --format html > report.html")]
+  vramplan check unet.onnx --gpu t4 --size 768 --format html > report.html
+  vramplan check --gpu t4 -- python train.py --batch-size 32")]
 pub(super) struct Args {
-    /// The ONNX file
-    model: PathBuf,
+    #[command(flatten)]
+    subject: Subject,
 
     /// The form of the report
     #[arg(long, value_enum, default_value_t)]
@@ -49,7 +49,7 @@ enum Format {
 }
 
 pub(super) fn run(args: Args) -> Result<Answer> {
-    let (model, run) = (Model::open(&args.model)?, Run::from(args.run));
+    let (model, run) = (args.subject.open()?, Run::from(args.run));
     let planner = planner(&model, &run)?;
     let (outcome, report) = progress::spinning("replaying", || {
         let outcome = planner.outcome(&run)?;

@@ -14,10 +14,10 @@ use crate::run::{Run, RunFlags, Share};
   vramplan diff old.onnx new.onnx --gpu t4 --batch 8 --size 512
   vramplan diff old.onnx new.onnx --max-growth 5% --format markdown")]
 pub(super) struct Args {
-    /// The ONNX file before the change
+    /// The ONNX file or the recording before the change
     old: PathBuf,
 
-    /// The ONNX file after it
+    /// The one after it
     new: PathBuf,
 
     /// Exit with 1 if the allocated peak grows by more than this, such as 5%

@@ -8,9 +8,11 @@ mod gate;
 mod gpus;
 mod init;
 mod progress;
+mod record;
 mod shapes;
 mod size;
 mod strip;
+mod subject;
 mod sweep;
 mod tensors;
 mod trace;
@@ -40,6 +42,7 @@ enum Command {
     Size(size::Args),
     Sweep(sweep::Args),
     Tensors(tensors::Args),
+    Record(record::Args),
     Shapes(shapes::Args),
     Explain(explain::Args),
     Gate(gate::Args),
@@ -88,6 +91,7 @@ fn answer(command: Command) -> Result<Answer> {
         Command::Size(args) => size::run(args),
         Command::Sweep(args) => sweep::run(args),
         Command::Tensors(args) => tensors::run(args),
+        Command::Record(args) => record::run(args),
         Command::Shapes(args) => shapes::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Gate(args) => gate::run(args),

@@ -1,6 +1,7 @@
 //! Shows on a terminal that long work is going on. Work that ends within a second shows nothing.
 
 use std::io::{IsTerminal, stderr};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
@@ -10,6 +11,13 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 const PATIENCE: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(100);
 
+static IS_TERMINAL_SHARED: AtomicBool = AtomicBool::new(false);
+
+/// A recorded program writes to the terminal itself, and each recording announces itself there.
+pub(super) fn leave_the_terminal_alone() {
+    IS_TERMINAL_SHARED.store(true, Ordering::Relaxed);
+}
+
 /// For work of unknown length.
 pub(super) fn spinning<T>(label: &'static str, work: impl FnOnce() -> T) -> T {
     counting(label, None, |_| work())
@@ -17,7 +25,7 @@ pub(super) fn spinning<T>(label: &'static str, work: impl FnOnce() -> T) -> T {
 
 /// `work` gets a function to call as each of `total` parts is done.
 pub(super) fn counting<T>(label: &'static str, total: Option<usize>, work: impl FnOnce(&(dyn Fn() + Sync)) -> T) -> T {
-    if !stderr().is_terminal() {
+    if !stderr().is_terminal() || IS_TERMINAL_SHARED.load(Ordering::Relaxed) {
         return work(&|| {});
     }
     let template = if total.is_some() { "{msg} {bar:40} {pos}/{len}" } else { "{msg} {spinner} {elapsed}" };

@@ -1,10 +1,8 @@
 //! `vramplan size`.
 
-use std::path::PathBuf;
-
+use super::subject::Subject;
 use super::{Answer, Status, check, progress, warn};
 use crate::error::Result;
-use crate::model::Model;
 use crate::plan::Axis;
 use crate::report;
 use crate::run::{Run, RunFlags};
@@ -15,10 +13,11 @@ use crate::run::{Run, RunFlags};
 #[command(after_help = "Examples:
   vramplan size unet.onnx --gpu rtx3070 --batch 4
   vramplan size detector.onnx --gpu t4 --batch 8 --size 720x1280 --multiple-of 32
-  vramplan size unet3d.onnx --gpu a100-80gb --batch 2 --size 64x128x128 --hold depth")]
+  vramplan size unet3d.onnx --gpu a100-80gb --batch 2 --size 64x128x128 --hold depth
+  vramplan size --gpu t4 -- python train.py --crop {size}")]
 pub(super) struct Args {
-    /// The ONNX file
-    model: PathBuf,
+    #[command(flatten)]
+    subject: Subject,
 
     /// Axes that keep their length
     #[arg(long, value_enum, value_name = "AXIS", value_delimiter = ',', ignore_case = true)]
@@ -48,7 +47,7 @@ enum Format {
 }
 
 pub(super) fn run(args: Args) -> Result<Answer> {
-    let (model, run) = (Model::open(&args.model)?, Run::from(args.run));
+    let (model, run) = (args.subject.open()?, Run::from(args.run));
     let planner = check::planner(&model, &run)?;
     let found =
         progress::spinning("searching", || planner.largest_size_in_multiples(&run, &args.hold, args.multiple_of))?;

@@ -2,11 +2,9 @@
 
 mod lists;
 
-use std::path::PathBuf;
-
+use super::subject::Subject;
 use super::{Answer, Status, check, progress, warn};
 use crate::error::Result;
-use crate::model::Model;
 use crate::plan::{Sweep, Verdict};
 use crate::report;
 use crate::run::{Run, Size};
@@ -20,8 +18,8 @@ Examples:
   vramplan sweep unet.onnx --gpu rtx3070 --batch 1,2,4 --size 256,512,768x1024
   vramplan sweep unet.onnx --gpu t4 --batch 1..64:x2 --size 256..1024:128 --format html > sweep.html")]
 pub(super) struct Args {
-    /// The ONNX file
-    model: PathBuf,
+    #[command(flatten)]
+    subject: Subject,
 
     /// Batches and ranges of them, with commas [default: the file's]
     #[arg(long, value_name = "LIST", value_parser = lists::batches, help_heading = "Data")]
@@ -54,7 +52,7 @@ enum Format {
 }
 
 pub(super) fn run(args: Args) -> Result<Answer> {
-    let model = Model::open(&args.model)?;
+    let model = args.subject.open()?;
     let planner = check::planner(&model, &args.run)?;
     let (batches, sizes) = (args.batch.map_or(Vec::new(), |list| list.0), args.size.map_or(Vec::new(), |list| list.0));
     let cells = batches.len().max(1) * sizes.len().max(1);

@@ -1,10 +1,8 @@
 //! `vramplan tensors`.
 
-use std::path::PathBuf;
-
+use super::subject::Subject;
 use super::{Answer, check, progress, warn};
 use crate::error::{Error, Result};
-use crate::model::Model;
 use crate::plan::{At, Grouping};
 use crate::report;
 use crate::run::{Run, RunFlags};
@@ -19,8 +17,8 @@ const USUAL_ROWS: usize = 30;
   vramplan tensors unet.onnx --gpu rtx3070 --batch 2 --size 1024 --at failure
   vramplan tensors resnet50.onnx --batch 64 --by block --depth 2")]
 pub(super) struct Args {
-    /// The ONNX file
-    model: PathBuf,
+    #[command(flatten)]
+    subject: Subject,
 
     /// The moment to list
     #[arg(long, value_enum, default_value_t)]
@@ -63,7 +61,7 @@ pub(super) fn run(args: Args) -> Result<Answer> {
     if args.depth.is_some() && args.by != Some(Grouping::Block) {
         return Err(Error::option("--depth applies to --by block only"));
     }
-    let (model, run) = (Model::open(&args.model)?, Run::from(args.run));
+    let (model, run) = (args.subject.open()?, Run::from(args.run));
     let planner = check::planner(&model, &run)?;
     let outcome = progress::spinning("replaying", || planner.outcome(&run))?;
     let mut inventory = planner.inventory(&run, &outcome, args.at)?;

@@ -1,27 +1,26 @@
 //! `vramplan debug-trace`: for maintainers, and not part of the stable interface.
 
-use std::fmt::Write;
-use std::path::PathBuf;
-
+use super::subject::Subject;
 use super::{Answer, Status};
 use crate::cards::Architecture;
 use crate::error::Result;
-use crate::model::Model;
 use crate::report::escape;
 use crate::run::RunFlags;
 use crate::trace::{Event, Placement};
 use crate::units::spell;
+use std::fmt::Write;
 
 /// Print every allocation and free of a run on compute capability 8.6, to compare with a framework's own
 #[derive(clap::Args)]
 pub(super) struct Args {
-    model: PathBuf,
+    #[command(flatten)]
+    subject: Subject,
     #[command(flatten)]
     run: RunFlags,
 }
 
 pub(super) fn run(args: Args) -> Result<Answer> {
-    let step = Model::open(&args.model)?.workload().step(&args.run.into(), Architecture(86))?;
+    let step = args.subject.open()?.workload().step(&args.run.into(), Architecture(86))?;
     let mut text = String::new();
     for (index, event) in step.trace.events.iter().enumerate() {
         let (sign, id) = match *event {

@@ -15,7 +15,7 @@ pub(crate) fn diff(old: &Path, new: &Path, mut run: Run, max_growth: Option<Shar
     let (old, new) = (Model::open(old)?, Model::open(new)?);
     // A file that leaves its size open is run at the other's.
     let [old_size, new_size] =
-        [&old, &new].map(|model| model.onnx().shaper.file_size(&run).into_iter().collect::<Option<_>>());
+        [&old, &new].map(|model| model.onnx().ok()?.shaper.file_size(&run).into_iter().collect::<Option<_>>());
     run.size = run.size.or(old_size.xor(new_size).map(Size).filter(|_| run.input.is_empty()));
     let before = Profile::of(&old, &run)?;
     let label = run.gpu.clone().unwrap_or_default();

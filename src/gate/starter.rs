@@ -76,7 +76,7 @@ fn entry(folder: &Path, path: &str, gpu: &str) -> String {
 fn first_run(model: &Model, gpu: &str) -> Result<(Outcome, bool)> {
     let mut run = Run { gpu: Some(gpu.to_owned()), ..Run::default() };
     let planner = Planner::new(model.workload(), &run)?;
-    let declared = model.onnx().shaper.file_size(&run);
+    let declared = model.declared_size(&run);
     let is_open = declared.contains(&None);
     let mut refusal = Error::option("give its size");
     // BatchNorm cannot train on one value for each channel, so a batch of 1 may be refused.

@@ -81,6 +81,7 @@ impl OnnxModel {
             gaps: gaps(&self.graph, network, &shapes, unknown),
             guesses: [shapes.guesses, network.guesses.clone(), Vec::from_iter(loss_guess), guesses].concat(),
             extent: Extent { batch: shapes.batch, size: shapes.size },
+            ..Step::default()
         })
     }
 

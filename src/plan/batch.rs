@@ -6,7 +6,7 @@ use super::check::Report;
 use super::planner::Planner;
 use super::search::{Accumulation, Batches, Family};
 use crate::error::Result;
-use crate::run::Run;
+use crate::run::{Run, Setting};
 
 /// No search goes past this batch.
 const MOST_BATCH: u64 = 1 << 24;
@@ -34,9 +34,15 @@ pub struct LargestBatch {
 impl Planner<'_> {
     pub(crate) fn largest_batch(&self, run: &Run) -> Result<LargestBatch> {
         self.require_limit()?;
+        self.require_variable(Setting::Batch, "batch")?;
         let batches = Batches(run.clone());
         let start = self.first_accepted(&batches, [self.workload.extent(run)?.batch, 2])?;
-        let Some(batch) = self.largest(&batches, start, MOST_BATCH)? else {
+        let is_costly = self.workload.is_costly();
+        let (largest, found_bound) = match is_costly {
+            true => self.largest_by_few_steps(&batches, start, MOST_BATCH).map(|found| (found.number, found.bound))?,
+            false => (self.largest(&batches, start, MOST_BATCH)?, None),
+        };
+        let Some(batch) = largest else {
             let smallest = batches.run(self.first_accepted(&batches, [1, start.min(2), start])?);
             let check = self.check(&smallest)?;
             return Ok(LargestBatch {
@@ -50,7 +56,7 @@ impl Planner<'_> {
         };
         let first_that_fits = |candidates: &mut dyn Iterator<Item = u64>| -> Result<Option<u64>> {
             for candidate in candidates.take(MOST_TRIES) {
-                if candidate == batch || self.passes(&batches.run(candidate))? {
+                if candidate == batch || !is_costly && self.passes(&batches.run(candidate))? {
                     return Ok(Some(candidate));
                 }
             }
@@ -58,6 +64,7 @@ impl Planner<'_> {
         };
         let bound = match batch {
             MOST_BATCH => Some(format!("the search ends at {MOST_BATCH}")),
+            _ if is_costly => found_bound,
             _ => self.workload.extent(&batches.run(batch + 1)).err().map(|error| error.message().to_owned()),
         };
         let run = batches.run(batch);

@@ -10,9 +10,6 @@ use crate::units::Bytes;
 /// The value of `--gpu` that asks for no card, even on a machine that has one.
 const NO_CARD: &str = "none";
 
-/// Stands in for the card when none is named: its kernels and its context are those of a recent card.
-const TYPICAL_CARD: &str = "rtx3090";
-
 /// The card that a run is planned for, and what its allocator may use.
 #[derive(Clone, Debug)]
 pub(crate) struct Budget {
@@ -52,7 +49,7 @@ impl Budget {
         validate(run, card.as_ref())?;
         let (architecture, context) = match &card {
             Some(card) => (card.architecture, card.context()),
-            None => cards::find(TYPICAL_CARD).map(|card| (card.architecture, card.context()))?,
+            None => cards::find(cards::TYPICAL).map(|card| (card.architecture, card.context()))?,
         };
         let mut budget = Self { card, architecture, context, capacity: run.memory.map(|bytes| bytes.0), limit: None };
         if let (None, Some(card)) = (run.memory, &budget.card) {

@@ -26,6 +26,9 @@ const LARGE_SHARE_OF_CAPACITY: f64 = 0.05;
 /// One layer's weights, or a data set, are large from this share of the capacity.
 const FIXED_SHARE: f64 = 0.15;
 
+/// A loop that keeps less than this from each round takes over a hundred thousand to fill a small card.
+const NOTABLE_GROWTH: u64 = 32 << 10;
+
 /// Something about a run that its owner should know.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -53,6 +56,7 @@ pub(super) fn find(run: &Run, budget: &Budget, outcome: &Outcome, alive: &[Buffe
     let evidence = Evidence { run, budget, outcome, alive };
     let mut findings = evidence.unknown_operators();
     findings.extend(evidence.shared_memory());
+    findings.extend(evidence.growths());
     findings.extend(evidence.tensors_past_the_card());
     findings.extend(evidence.fragmentation());
     findings.extend(evidence.large_weights());
@@ -87,6 +91,29 @@ impl<'a> Evidence<'a> {
             card.name
         );
         (self.outcome.verdict != Some(Verdict::Oom)).then(|| Finding::general("shared-memory", None, message))
+    }
+
+    fn growths(&self) -> Vec<Finding> {
+        let growths = &self.outcome.step.growths;
+        let foreseen = growths.iter().fold(0, |sum, growth| growth.foreseen.saturating_add(sum));
+        let room = self
+            .budget
+            .capacity
+            .map(|limit| limit.saturating_sub(self.outcome.peak.allocated.0.saturating_sub(foreseen)));
+        let mut findings = Vec::new();
+        for growth in growths.iter().filter(|growth| growth.bytes >= NOTABLE_GROWTH) {
+            let round = if growth.is_validation { "validation batch" } else { "step" };
+            let full = room.map(|room| growth.rounds_run.saturating_add(room / growth.bytes).saturating_add(1));
+            let message = format!(
+                "{}: {} more stays alive after every {round}{}; keep numbers (.item()) or CPU copies, not tensors",
+                growth.line,
+                Bytes(growth.bytes),
+                full.map(|full| format!(", so the card is full at {round} {full}")).unwrap_or_default(),
+            );
+            let finding = Finding::general("growth-over-time", Some(Bytes(growth.bytes)), message);
+            findings.push(Finding { layer: Some(growth.line.clone()), ..finding });
+        }
+        findings
     }
 
     fn tensors_past_the_card(&self) -> Vec<Finding> {

@@ -1,9 +1,10 @@
 //! A workload and a budget, about which every question is asked.
 
 use super::budget::Budget;
+use crate::allocator::Allocator;
 use crate::cards::Card;
 use crate::error::{Error, Result};
-use crate::run::Run;
+use crate::run::{Run, Setting};
 use crate::runtime::Runtime;
 use crate::workload::{Step, Workload};
 
@@ -29,6 +30,20 @@ impl<'a> Planner<'a> {
 
     pub(super) fn step(&self, run: &Run) -> Result<Step> {
         self.workload.step(run, self.budget.architecture)
+    }
+
+    pub(super) fn allocator(&self, run: &Run, step: &Step) -> Allocator {
+        if step.has_expandable_segments { Allocator::Expandable } else { self.runtime.allocator(run) }
+    }
+
+    /// A search needs a workload that it can vary.
+    pub(super) fn require_variable(&self, setting: Setting, placeholder: &str) -> Result<()> {
+        if self.workload.can_vary(setting) {
+            return Ok(());
+        }
+        Err(Error::option(format!("there is no {{{placeholder}}} to vary: a recording holds one {placeholder}"))
+            .at(self.workload.name())
+            .with_hint(format!("give the command after `--`, with {{{placeholder}}} where the program takes it")))
     }
 
     /// A search needs a limit that can be trusted.

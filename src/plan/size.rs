@@ -6,7 +6,7 @@ use super::check::Report;
 use super::planner::Planner;
 use super::search::{Axis, Family};
 use crate::error::Result;
-use crate::run::Run;
+use crate::run::{Run, Setting};
 
 /// The largest size that fits. It serializes to the fields of `vramplan size --format json`.
 #[derive(Clone, Debug, Serialize)]
@@ -29,6 +29,7 @@ impl Planner<'_> {
 
     pub(crate) fn largest_size_in_multiples(&self, run: &Run, hold: &[Axis], multiple: u64) -> Result<LargestSize> {
         self.require_limit()?;
+        self.require_variable(Setting::Size, "size")?;
         let sizes = self.sizes(run, hold, multiple)?;
         let number = self.largest(&sizes, sizes.number_of_origin(), sizes.last_number())?;
         let check = match number.map(|number| sizes.run(number)) {

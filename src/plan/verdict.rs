@@ -94,7 +94,7 @@ impl Planner<'_> {
     pub(crate) fn outcome(&self, run: &Run) -> Result<Outcome> {
         let step = self.step(run)?;
         let (capacity, margin) = (self.budget.capacity, margin(run, &step));
-        let mut replays = Replays::new(&step.trace, self.runtime.allocator(run));
+        let mut replays = Replays::new(&step.trace, self.allocator(run, &step));
         let mut replay = replays.within(capacity).clone();
         let mut failure = replay.failure.take();
         let (mut need, mut refused_before_failure) = (replay.reserved, Vec::new());
@@ -129,7 +129,7 @@ impl Planner<'_> {
 
     /// Whether the verdict would be `fits`. A step that fails mostly costs one replay, cut short.
     pub(super) fn fits(&self, run: &Run, step: &Step) -> bool {
-        self.shortfall(run, step, &mut Replays::new(&step.trace, self.runtime.allocator(run))).is_none()
+        self.shortfall(run, step, &mut Replays::new(&step.trace, self.allocator(run, step))).is_none()
     }
 
     /// What is left of the capacity with the margin kept free.

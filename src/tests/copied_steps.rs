@@ -52,7 +52,7 @@ proptest! {
             (run.optimizer, run.loss, run.accumulate, run.ema) = (optimizer, Some(loss), accumulates.then_some(3), ema);
         }
         let [copied, ran] = [true, false].map(|copies_steps| {
-            requests(&MODELS[model].onnx().step_under(&PyTorch { copies_steps }, &run, Architecture(86)).unwrap().trace)
+            requests(&MODELS[model].onnx().unwrap().step_under(&PyTorch { copies_steps }, &run, Architecture(86)).unwrap().trace)
         });
         prop_assert_eq!(ran.last().map(|request| request.0), Some(4));
         prop_assert_eq!(copied.len(), ran.len());

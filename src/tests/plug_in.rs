@@ -124,7 +124,7 @@ impl Workload for Hoarded {
     }
 
     fn step(&self, run: &Run, architecture: Architecture) -> Result<Step> {
-        self.0.onnx().step_under(&Hoarder, run, architecture)
+        self.0.onnx().unwrap().step_under(&Hoarder, run, architecture)
     }
 
     fn can_vary(&self, _setting: Setting) -> bool {

@@ -60,7 +60,6 @@ pub(crate) enum Operation {
     Unnamed,
     Named(&'static str),
     /// An index into [`Sites::operations`], for a name that was read from a file.
-    #[allow(dead_code)]
     Listed(usize),
 }
 

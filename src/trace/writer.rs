@@ -46,7 +46,18 @@ impl TraceWriter {
 
     /// Allocates a dense tensor for the current layer. An overflow is reported by [`Self::finish`].
     pub fn allocate(&mut self, shape: &[u64], dtype: DType, kind: Kind, role: &'static str) -> BufferId {
-        let bytes = Bytes::of(shape, dtype).map_or(u64::MAX, |bytes| bytes.0);
+        self.allocate_bytes(Bytes::of(shape, dtype).map_or(u64::MAX, |bytes| bytes.0), shape, dtype, kind, role)
+    }
+
+    /// The same for a storage whose size does not follow from its shape.
+    pub fn allocate_bytes(
+        &mut self,
+        bytes: u64,
+        shape: &[u64],
+        dtype: DType,
+        kind: Kind,
+        role: &'static str,
+    ) -> BufferId {
         self.total_bytes = self.total_bytes.saturating_add(bytes);
         let id = BufferId::new(self.trace.buffers.len());
         let (shape, layer) = (Dims::from_slice(shape), self.activity.layer);

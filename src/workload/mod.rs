@@ -28,6 +28,11 @@ pub(crate) trait Workload: Sync {
     /// Whether it can give a step for another value of a setting. Remedies keep to those.
     fn can_vary(&self, setting: Setting) -> bool;
 
+    /// Whether each step takes seconds. Searches then ask for few, and settle for a near answer.
+    fn is_costly(&self) -> bool {
+        false
+    }
+
     /// How the layers of the run's step are wired, if that is known.
     fn outline(&self, _run: &Run) -> Result<Option<Outline>> {
         Ok(None)
@@ -46,7 +51,12 @@ pub(crate) struct Extent {
 pub(crate) struct Step {
     pub trace: Trace,
     pub extent: Extent,
+    /// How many samples the step was seen to hold, where a program may not have done as it was asked.
+    pub samples: Option<u64>,
     pub recipe: Recipe,
+    /// Whether the step turns them on itself, whatever the run says.
+    pub has_expandable_segments: bool,
+    pub growths: Vec<Growth>,
     /// What the trace includes and what it leaves out, as sentences.
     pub covers: String,
     /// Options that were given and change nothing, as sentences.
@@ -56,6 +66,19 @@ pub(crate) struct Step {
     pub guesses: Vec<Guess>,
     /// What could not be analysed. If there is any, the trace is only a lower bound.
     pub gaps: Vec<Gap>,
+}
+
+/// Memory that a loop keeps from each round.
+#[derive(Clone, Debug)]
+pub(crate) struct Growth {
+    /// The line of the program that makes most of it.
+    pub line: String,
+    pub bytes: u64,
+    /// Whether a round is a validation batch, and not a step.
+    pub is_validation: bool,
+    pub rounds_run: u64,
+    /// What the trace holds for the rounds that were not run.
+    pub foreseen: u64,
 }
 
 /// How a step trains, in the words of the options.

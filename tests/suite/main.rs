@@ -8,6 +8,7 @@ mod gate;
 mod plan;
 mod pytorch;
 mod random_networks;
+mod recordings;
 mod released;
 mod shapes;
 mod snapshots;

@@ -40,7 +40,7 @@ pub(super) fn batch_and_size(
         inferred.push(format!("The shape {shape} means batch {batch}{size}{others}."));
         return Ok(best.clone());
     }
-    if run.size.is_none() && model.onnx().shaper.file_size(&run).contains(&None) {
+    if run.size.is_none() && model.declared_size(&run).contains(&None) {
         return Err(Error::option("the log does not show the size of the input, and the model takes any")
             .with_hint("give --size, and --batch if you know it"));
     }

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::largest::{Family, accepted};
 use crate::error::{Error, Result};
 use crate::plan::planner::Planner;
-use crate::run::{Mode, Run};
+use crate::run::{Mode, Run, Setting};
 
 /// How many ways to reach a target are tried.
 const MOST_TRIES: usize = 32;
@@ -49,7 +49,12 @@ impl Planner<'_> {
         if run.mode != Mode::Train {
             return Err(Error::option("--target-batch applies to training only"));
         }
-
+        if !self.workload.can_vary(Setting::Accumulation) {
+            return Err(Error::option(
+                "--target-batch does not apply to a command, as the program settles accumulation",
+            )
+            .with_hint("turn accumulation on in the program, and search for its batch"));
+        }
         if target <= largest && self.passes(&Run { batch: Some(target), accumulate: None, ..run.clone() })? {
             return Ok(Some(Accumulation { target, batch: target, steps: 1 }));
         }

@@ -49,6 +49,9 @@ impl Planner<'_> {
         if most == 0 {
             return Ok(None);
         }
+        if self.workload.is_costly() {
+            return Ok(self.largest_by_few_steps(family, start.max(1), most)?.number);
+        }
         let mut search = Search { planner: self, family, probes: BTreeMap::new() };
         let ceiling = search.ceiling(start.max(1), most)?;
         search.walk_down(ceiling)
@@ -121,7 +124,7 @@ impl<F: Family> Search<'_, F> {
             }
             let slope = earlier.map(|(earlier_volume, spare)| (spare - probe.spare) / (volume - earlier_volume));
             let on_the_line = slope.filter(|slope| *slope > 0.0).map(|slope| volume + probe.spare / slope);
-            let estimate = self.last_within(on_the_line.unwrap_or(volume * probe.headroom), low, high);
+            let estimate = last_within(self.family, on_the_line.unwrap_or(volume * probe.headroom), low, high);
             if on_the_line.is_some() && estimate <= low + stride {
                 return Ok((estimate + 1).min(high));
             }
@@ -132,15 +135,6 @@ impl<F: Family> Search<'_, F> {
             };
         }
         Ok(high.max(1))
-    }
-
-    /// The last number from `low` to `high` whose volume is at most `volume`, or else `low`.
-    fn last_within(&self, volume: f64, mut low: u64, mut high: u64) -> u64 {
-        while low < high {
-            let middle = low + (high - low).div_ceil(2);
-            (low, high) = if self.family.volume(middle) <= volume { (middle, high) } else { (low, middle - 1) };
-        }
-        low
     }
 
     fn walk_down(&mut self, ceiling: u64) -> Result<Option<u64>> {
@@ -162,6 +156,15 @@ impl<F: Family> Search<'_, F> {
         }
         Ok(Some(number))
     }
+}
+
+/// The last number from `low` to `high` whose volume is at most `volume`, or else `low`.
+pub(super) fn last_within(family: &impl Family, volume: f64, mut low: u64, mut high: u64) -> u64 {
+    while low < high {
+        let middle = low + (high - low).div_ceil(2);
+        (low, high) = if family.volume(middle) <= volume { (middle, high) } else { (low, middle - 1) };
+    }
+    low
 }
 
 /// [`Probe::spare`] and [`Probe::headroom`]. Workspaces are left out, as a run can do without them.

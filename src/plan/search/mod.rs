@@ -1,6 +1,7 @@
 //! Searches over batches and sizes.
 
 mod batches;
+mod guided;
 mod largest;
 mod sizes;
 

@@ -13,6 +13,9 @@ const MOST_LENGTH: u64 = 1 << 30;
 /// Sizes to start from when neither the file nor the run has one.
 const USUAL_LENGTHS: [u64; 6] = [256, 224, 384, 1024, 572, 16000];
 
+/// Most networks halve their input five times, and so take its multiples.
+const USUAL_STRIDE: u64 = 32;
+
 /// The distances between accepted sizes that are looked for: products of strides, windows and upscalings.
 fn usual_periods() -> impl Iterator<Item = u64> {
     (1..=4096u64).filter(|period| matches!(period >> period.trailing_zeros(), 1 | 3 | 5 | 7 | 9 | 25))
@@ -161,6 +164,8 @@ impl Family for Sizes {
 impl Planner<'_> {
     /// Learns which sizes the network accepts, from its shapes alone.
     pub(in crate::plan) fn sizes(&self, run: &Run, hold: &[Axis], multiple: u64) -> Result<Sizes> {
+        // Which sizes a program takes shows only by running it.
+        let multiple = if self.workload.is_costly() && multiple == 1 { USUAL_STRIDE } else { multiple };
         let given = self.given_size(run, hold)?;
         if multiple.max(given.iter().copied().max().unwrap_or(0)) > MOST_LENGTH {
             return Err(Error::limit(format!("a search cannot go past {MOST_LENGTH} on an axis")));
@@ -186,6 +191,10 @@ impl Planner<'_> {
     /// Every spatial axis of the run's size, which the network need not accept.
     fn given_size(&self, run: &Run, hold: &[Axis]) -> Result<Vec<u64>> {
         let refusal = match self.workload.extent(run) {
+            // Only a step shows how many axes one length stands for.
+            Ok(extent) if self.workload.is_costly() => {
+                return Ok(self.step(&Run { size: Some(Size(extent.size)), ..run.clone() })?.extent.size);
+            }
             Ok(extent) => return Ok(extent.size),
             Err(error) => error,
         };

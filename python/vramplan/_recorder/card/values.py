@@ -1,0 +1,246 @@
+"""Values on demand.
+
+Each operation leaves a recipe. When the program asks for a value, only the recipes that lead to it run, on the CPU.
+Uploaded data, such as labels, is real. What a network computes is made up: small random numbers, as in a fresh one.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import itertools
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+MIB = 1 << 20
+LARGEST_COMPUTED = 1024 * MIB
+"""An operation on a larger tensor is not run, and its result is made up."""
+LARGEST_KEPT = 8 * MIB
+"""A larger value is computed again once `RECENT_BYTES` of others have followed it."""
+RECENT_BYTES = 512 * MIB
+NOISE_LENGTH = 1_000_003
+NOISE_SCALE = 0.1
+
+
+class Trust(enum.IntEnum):
+    REAL = 0
+    MADE_UP = 1
+    TOO_LARGE = 2
+
+
+class Value:
+    """What a storage holds, until it is next written to. With neither data nor a recipe, it is made up."""
+
+    __slots__ = ("data", "fill", "index", "readers", "recipe", "seed", "trust")
+
+    def __init__(self, trust: Trust, recipe: Recipe | None = None, index: int = 0) -> None:
+        self.trust, self.recipe, self.index = trust, recipe, index
+        self.data: Any = None
+        self.fill: bool | None = None
+        self.seed: int | None = None
+        self.readers = 0
+
+
+class View:
+    """A tensor's geometry and value, without the tensor, which must be free to die."""
+
+    __slots__ = ("bytes", "dtype", "offset", "shape", "strides", "value")
+
+    def __init__(self, tensor: Any, value: Value) -> None:
+        self.value, self.dtype = value, tensor.dtype
+        self.shape, self.strides, self.offset = tensor.shape, tensor.stride(), tensor.storage_offset()
+        self.bytes: int = tensor.untyped_storage().nbytes()
+
+    def over(self, data: Any) -> Any:
+        return torch.empty(0, dtype=self.dtype, device="cpu").set_(data, self.offset, self.shape, self.strides)
+
+
+class Recipe:
+    """A call whose tensors are views. One that works in place has its first argument for its result."""
+
+    __slots__ = ("args", "function", "is_in_place", "kwargs", "operands", "results")
+
+    def __init__(self, function: Any, args: Any, kwargs: Any, operands: list[View], is_in_place: bool) -> None:
+        self.function, self.args, self.kwargs = function, args, kwargs
+        self.operands, self.is_in_place = operands, is_in_place
+        self.results: list[View] = []
+
+
+_recent: deque[tuple[Value, int]] = deque()
+_seeds = itertools.count(0, 7919)
+_NOWHERE = Value(Trust.MADE_UP)
+
+
+def made_up(trust: Trust = Trust.MADE_UP) -> Value:
+    return Value(trust)
+
+
+def constant(fill: bool) -> Value:
+    value = Value(Trust.MADE_UP)
+    value.fill = fill
+    return value
+
+
+def known(data: Any, trust: Trust) -> Value:
+    value = Value(trust)
+    value.data = data
+    return value
+
+
+def result_of(recipe: Recipe, tensor: Any, trust: Trust) -> Value:
+    recipe.results.append(View(tensor, _NOWHERE))
+    return Value(trust, recipe, len(recipe.results) - 1)
+
+
+def mapped(function: Callable[[Any], Any], item: Any) -> Any:
+    if isinstance(item, (list, tuple)):
+        return [mapped(function, each) for each in item]
+    if isinstance(item, dict):
+        return {name: mapped(function, each) for name, each in item.items()}
+    return function(item)
+
+
+def tensors_in(item: Any) -> Iterator[Any]:
+    if isinstance(item, torch.Tensor):
+        yield item
+    elif isinstance(item, (list, tuple)):
+        for each in item:
+            yield from tensors_in(each)
+
+
+def read(view: View) -> Any:
+    """A CPU tensor that must not be written to."""
+    order, uses = _needed(view.value)
+    held = {value: value.data for value in uses if value.data is not None}
+    for value in order:
+        recipe = value.recipe
+        assert recipe is not None
+        held[value] = _run(recipe, value, held)
+        _remember(value, held[value])
+        for operand in recipe.operands:
+            uses[operand.value] -= 1
+            if not uses[operand.value]:
+                held.pop(operand.value, None)
+    return _tensor(view, held)
+
+
+def _needed(wanted: Value) -> tuple[list[Value], Counter[Value]]:
+    """The values to compute, each after its operands, and how often every value is used. Chains can be very long."""
+    order: list[Value] = []
+    uses, seen = Counter([wanted]), set()
+    stack = [(wanted, False)]
+    while stack:
+        value, is_ready = stack.pop()
+        if is_ready:
+            order.append(value)
+        elif value not in seen and value.data is None and value.recipe is not None:
+            seen.add(value)
+            stack.append((value, True))
+            for operand in value.recipe.operands:
+                uses[operand.value] += 1
+                stack.append((operand.value, False))
+    return order, uses
+
+
+def _remember(value: Value, data: Any) -> None:
+    value.data = data
+    if data.nbytes() <= LARGEST_KEPT:
+        value.recipe = None
+        return
+    _recent.append((value, data.nbytes()))
+    while sum(size for _, size in _recent) > RECENT_BYTES:
+        _recent.popleft()[0].data = None
+
+
+def _tensor(view: View, held: dict[Value, Any]) -> Any:
+    data = held.get(view.value)
+    if data is None and view.value.fill is not None:
+        return torch.full((), view.value.fill, dtype=view.dtype, device="cpu").expand(view.shape)
+    if data is None and view.bytes > max(LARGEST_KEPT, 4 * view.shape.numel() * view.dtype.itemsize):
+        # A small part of a large storage.
+        return _noise(view.value, view.shape.numel(), view.dtype).view(view.shape)
+    return view.over(_whole(view) if data is None else data)
+
+
+def _whole(view: View) -> Any:
+    return _noise(view.value, view.bytes // view.dtype.itemsize, view.dtype).untyped_storage()
+
+
+@functools.cache
+def _noise_source() -> Any:
+    generator = torch.Generator().manual_seed(0)
+    return torch.randn(NOISE_LENGTH, generator=generator, dtype=torch.float32, device="cpu") * NOISE_SCALE
+
+
+def _noise(value: Value, count: int, dtype: Any) -> Any:
+    if value.fill is not None or not dtype.is_floating_point:
+        return torch.full((count,), bool(value.fill), dtype=dtype, device="cpu")
+    if value.seed is None:
+        value.seed = next(_seeds) % NOISE_LENGTH
+    noise, start, done = torch.empty(count, dtype=dtype, device="cpu"), value.seed, 0
+    while done < count:
+        piece = _noise_source()[start : start + count - done]
+        noise[done : done + len(piece)] = piece
+        start, done = 0, done + len(piece)
+    # A lone number is a loss, a norm or a count, and code takes its root or divides by it.
+    return noise.abs_().add_(1) if count == 1 else noise
+
+
+def _run(recipe: Recipe, value: Value, held: dict[Value, Any]) -> Any:
+    result = recipe.results[value.index]
+    written = _writable(recipe.args[0], held) if recipe.is_in_place else None
+
+    def operand(item: Any) -> Any:
+        if not isinstance(item, View):
+            return item
+        return item.over(written) if written is not None and item is recipe.args[0] else _tensor(item, held)
+
+    args, kwargs = mapped(operand, recipe.args), mapped(operand, recipe.kwargs)
+    try:
+        computed = list(tensors_in(call_on_cpu(recipe.function, args, kwargs)))[value.index]
+        if written is not None:
+            if computed is not args[0]:
+                args[0].copy_(computed)
+            return written
+        is_as_on_card = (computed.dtype, computed.stride(), computed.storage_offset(), computed.shape) == (
+            result.dtype,
+            result.strides,
+            result.offset,
+            result.shape,
+        )
+        if is_as_on_card and computed.untyped_storage().nbytes() == result.bytes:
+            return computed.untyped_storage()
+        data = torch.zeros(result.bytes, dtype=torch.uint8, device="cpu").untyped_storage()
+        result.over(data).copy_(computed)
+        return data
+    except (RuntimeError, IndexError, ValueError):
+        # Made-up numbers need not be valid operands, and the CPU lacks a few kernels.
+        value.trust = max(value.trust, Trust.MADE_UP)
+        return written if written is not None else _whole(result)
+
+
+def _writable(target: View, held: dict[Value, Any]) -> Any:
+    before = target.value
+    data = held.get(before)
+    if data is None:
+        return _whole(target)
+    if before.readers == 1 and before.recipe is not None:
+        # Nothing else has read it, so a loop that fills a tensor need not copy it each time.
+        before.data = None
+        return data
+    return data.clone()
+
+
+def call_on_cpu(function: Any, args: Any, kwargs: Any) -> Any:
+    try:
+        return function(*args, **kwargs)
+    except RuntimeError:
+        return function(*mapped(_widened, args), **mapped(_widened, kwargs))
+
+
+def _widened(item: Any) -> Any:
+    is_narrow = isinstance(item, torch.Tensor) and item.dtype in (torch.float16, torch.bfloat16)
+    return item.float() if is_narrow else item

@@ -1,0 +1,31 @@
+"""What `vramplan` asks of the recorder. They talk through files in one scratch folder."""
+
+from __future__ import annotations
+
+import json
+import os
+
+FOLDER = os.environ["VRAMPLAN_RECORDER"]
+
+with open(os.path.join(FOLDER, "settings.json"), encoding="utf-8") as _file:
+    _given = json.load(_file)
+
+CARD_NAME: str = _given["card"]["name"]
+CAPABILITY: int = _given["card"]["capability"]
+"""86 is compute capability 8.6."""
+CARD_MEMORY: int = _given["card"]["memory"]
+LEAST_STEPS: int = _given["steps"]
+WHOLE_LOOPS: list[str] = _given["whole_loops"]
+"""The kinds of loop that may not be cut short: `training`, `validation`."""
+ALLOWED: list[str] = _given["allow"]
+"""What the user lets through: `network`, `programs`."""
+SUPERVISOR: int = _given["supervisor"]
+"""The process id of `vramplan`."""
+
+
+def hand_back(kind: str, text: str) -> None:
+    """Leaves a file for `vramplan`, which never sees a part of one."""
+    path = os.path.join(FOLDER, f"{os.getpid()}.{kind}")
+    with open(path + "-partial", "w", encoding="utf-8") as file:
+        file.write(text)
+    os.replace(path + "-partial", path)

@@ -1,0 +1,53 @@
+"""Finds what a loop keeps from each round, such as a list of losses that still hold their graphs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from .. import ledger
+from ..ledger import Block
+
+ROUNDS_TO_TELL = 3
+SMALLEST_BLOCK = 512
+
+
+@dataclass
+class Growth:
+    bytes: int
+    """For each round, as the allocator rounds them."""
+    line: str
+    kept: Block
+    """One of the blocks. When it is freed, so are the rest."""
+    last_round: int
+    """Where in the ledger the last round that was run begins."""
+    is_validation: bool = False
+    rounds_run: int = 0
+    rounds_left: int | None = None
+
+
+def _kept(start: int, end: int) -> list[Block]:
+    blocks = (each for each in ledger.events[start:end] if isinstance(each, Block))
+    return [block for block in blocks if block.was_needed and block.bytes and not block.is_freed]
+
+
+def find(ends: list[int]) -> Growth | None:
+    """`ends` has the ledger's length after each round.
+
+    The last round's tensors are still in the loop's variables, and the first one's hold what is made only once.
+    """
+    if len(ends) < ROUNDS_TO_TELL + 1:
+        return None
+    rounds = [_kept(ends[-back - 1], ends[-back]) for back in range(2, ROUNDS_TO_TELL + 1)]
+    if not all(rounds):
+        return None
+    size = min(sum(-(-block.bytes // SMALLEST_BLOCK) * SMALLEST_BLOCK for block in blocks) for blocks in rounds)
+    lines = Counter[str]()
+    for block in rounds[0]:
+        lines[block.operation.line] += block.bytes
+    return Growth(size, lines.most_common(1)[0][0], rounds[0][-1], ends[-2], rounds_run=len(ends))
+
+
+def may_have_begun(ends: list[int]) -> bool:
+    """Whether it is too early to tell, and the round before the last has left something."""
+    return len(ends) == ROUNDS_TO_TELL and bool(_kept(ends[-3], ends[-2]))

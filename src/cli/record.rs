@@ -1,0 +1,68 @@
+//! `vramplan record`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use super::{Answer, Status};
+use crate::error::{Error, Result};
+use crate::plan::{Budget, Planner};
+use crate::recording::{self, Program, RecordingFlags};
+use crate::report::escape;
+use crate::run::{Run, Size};
+use crate::units::Bytes;
+use crate::{cards, gate};
+
+/// Write down the step that a PyTorch program really runs, with no GPU
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  vramplan record -o step.json -- python train.py --batch-size 32
+  vramplan check step.json --gpu t4")]
+pub(super) struct Args {
+    /// Where to write the recording
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+
+    /// The card that the program is told it has [default: this machine's, else a recent one]
+    #[arg(long, value_name = "NAME")]
+    gpu: Option<String>,
+
+    /// The value of {batch}
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    batch: Option<u64>,
+
+    /// The value of {size}
+    #[arg(long, value_name = "SIZE")]
+    size: Option<Size>,
+
+    /// What errors call the command, for the Python package
+    #[arg(long, hide = true)]
+    command_name: Option<String>,
+
+    #[command(flatten)]
+    recording: RecordingFlags,
+
+    /// The program, as you would run it
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+pub(super) fn run(args: Args) -> Result<Answer> {
+    let name = args.output.to_string_lossy();
+    // Both are found out before the program has run for a minute.
+    if !std::path::absolute(&args.output).is_ok_and(|path| path.parent().is_some_and(|folder| folder.is_dir())) {
+        return Err(Error::io(format!("cannot write {name}: its folder does not exist")));
+    }
+    let holds_something = args.output.metadata().is_ok_and(|file| file.is_dir() || file.len() > 0);
+    if holds_something && recording::read_if_recording(&args.output)?.is_none() {
+        return Err(Error::option(format!("--output {name} exists, and is not a recording"))
+            .with_hint("give another path, or remove it first"));
+    }
+    let program = Program::new(args.command, args.recording)?.named(args.command_name);
+    let run = Run { gpu: args.gpu, batch: args.batch, size: args.size, ..Run::default() };
+    let planner = Planner::on(&program, &run, Budget::card_of(&run, cards::detect)?)?;
+    let recording = program.recording(&run, planner.budget.architecture)?;
+    let text = recording.to_text();
+    gate::replace(&args.output, text.as_bytes())?;
+    let said = format!("Wrote {name}, {}. {}", Bytes(text.len() as u64), recording.covers());
+    Ok(Answer { text: format!("{}\n", escape::terminal(&said)), status: Status::Clear })
+}

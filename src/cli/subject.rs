@@ -1,0 +1,93 @@
+//! What a planning command is asked about: a file, or a command to record.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use clap::parser::ValueSource;
+
+use super::progress;
+use crate::error::{Error, Result};
+use crate::model::Model;
+use crate::recording::{self, Program, RecordingFlags};
+
+#[derive(clap::Args)]
+#[command(about = None, long_about = None)]
+pub(super) struct Subject {
+    /// The ONNX file, or a recording
+    #[arg(required_unless_present = "command", conflicts_with = "command")]
+    model: Option<PathBuf>,
+
+    /// In place of a file: a PyTorch program to record. {batch} and {size} are filled in
+    #[arg(last = true)]
+    command: Vec<OsString>,
+
+    /// What reports call the command, for the Python package
+    #[arg(long, hide = true)]
+    command_name: Option<String>,
+
+    #[command(flatten)]
+    recording: RecordingFlags,
+
+    #[command(flatten)]
+    spelt_out: SpeltOut,
+}
+
+impl Subject {
+    pub fn open(self) -> Result<Model> {
+        let file = match &self.command[..] {
+            [word] if !is_program(Path::new(word)) => Some(PathBuf::from(word)),
+            _ => self.model,
+        };
+        let model = match file {
+            Some(_) if self.recording != RecordingFlags::default() => {
+                return Err(Error::option("--steps, --time-limit and --allow apply only to a command")
+                    .with_hint("leave them out, or give the command after `--` in place of the file"));
+            }
+            Some(file) => Model::open(file)?,
+            None => {
+                progress::leave_the_terminal_alone();
+                Model::of_program(Program::new(self.command, self.recording)?.named(self.command_name))
+            }
+        };
+        match self.spelt_out.0 {
+            Some(option) if model.onnx().is_err() => Err(recording::settled_error(&format!("--{option}"))),
+            _ => Ok(model),
+        }
+    }
+}
+
+/// `--` also protects a file whose name starts with a dash. One word is a program only if it is a script, or a bare
+/// name that is not a file here.
+fn is_program(word: &Path) -> bool {
+    let mut opening = [0; 2];
+    match word.is_file() {
+        true => File::open(word).and_then(|mut file| file.read_exact(&mut opening)).is_ok() && opening == *b"#!",
+        false => !word.exists() && word.extension().is_none() && word.components().count() == 1,
+    }
+}
+
+/// An option that was given though it has a default, which a `Run` cannot show.
+struct SpeltOut(Option<&'static str>);
+
+impl clap::FromArgMatches for SpeltOut {
+    fn from_arg_matches(matches: &clap::ArgMatches) -> Result<Self, clap::Error> {
+        let is_given = |id: &&str| matches.value_source(id) == Some(ValueSource::CommandLine);
+        Ok(Self(["mode", "precision", "optimizer"].into_iter().find(is_given)))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &clap::ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|found| *self = found)
+    }
+}
+
+impl clap::Args for SpeltOut {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        command
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        command
+    }
+}

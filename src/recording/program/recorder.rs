@@ -1,0 +1,78 @@
+//! The Python sources of the recorder, carried in the program so that the interpreter needs nothing but PyTorch.
+
+use std::path::Path;
+use std::{fs, io};
+
+/// `sitecustomize.py` imports it by this name.
+const PACKAGE: &str = "_vramplan_recorder";
+
+macro_rules! sources {
+    ($($path:literal),* $(,)?) => {
+        &[$(($path, include_str!(concat!("../../../python/vramplan/_recorder/", $path)))),*]
+    };
+}
+
+const SOURCES: &[(&str, &str)] = sources![
+    "__init__.py",
+    "card/__init__.py",
+    "card/attention.py",
+    "card/autocast.py",
+    "card/composites.py",
+    "card/cuda_api.py",
+    "card/dispatch.py",
+    "card/in_place.py",
+    "card/kernels.py",
+    "card/memory.py",
+    "card/reads.py",
+    "card/recipes.py",
+    "card/recurrent.py",
+    "card/shapes.py",
+    "card/tensors.py",
+    "card/values.py",
+    "ledger.py",
+    "patching.py",
+    "sandbox/__init__.py",
+    "sandbox/files.py",
+    "sandbox/lifeline.py",
+    "sandbox/native_files.py",
+    "sandbox/network.py",
+    "sandbox/overlay.py",
+    "sandbox/programs.py",
+    "settings.py",
+    "sitecustomize.py",
+    "startup.py",
+    "watch/__init__.py",
+    "watch/document.py",
+    "watch/features.py",
+    "watch/growth.py",
+    "watch/hooks.py",
+    "watch/loaders.py",
+    "watch/places.py",
+    "watch/progress.py",
+    "watch/trainers.py",
+];
+
+/// Writes the package and its `sitecustomize` into a folder for `PYTHONPATH`.
+pub(super) fn unpack(folder: &Path) -> io::Result<()> {
+    for (name, source) in SOURCES {
+        let path = if *name == "sitecustomize.py" { folder.join(name) } else { folder.join(PACKAGE).join(name) };
+        fs::create_dir_all(path.parent().unwrap_or(folder))?;
+        fs::write(path, source)?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_source_is_carried() {
+        let package = Path::new(env!("CARGO_MANIFEST_DIR")).join("python/vramplan/_recorder");
+        for entry in walkdir::WalkDir::new(&package) {
+            let path = entry.unwrap().into_path();
+            let is_carried = SOURCES.iter().any(|(name, _)| package.join(name) == path);
+            assert!(is_carried || path.extension().is_none_or(|extension| extension != "py"), "{path:?}");
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The search for workloads whose steps take seconds, against trying every batch.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use crate::cards::Architecture;
+use crate::error::{Error, Result};
+use crate::plan::{Planner, Verdict};
+use crate::run::{Run, Setting};
+use crate::runtime::{PYTORCH, Runtime};
+use crate::trace::{Kind, TraceWriter};
+use crate::units::{Bytes, DType, GIB, MIB};
+use crate::workload::{Extent, Step, Workload};
+
+#[derive(Debug, Default)]
+struct Slow {
+    weights: u64,
+    per_sample: u64,
+    /// A moment of the step that does not grow with the batch, as validation at its own batch does not.
+    plateau: u64,
+    data_set: Option<u64>,
+    crashes_from: Option<u64>,
+    asked: Mutex<BTreeSet<u64>>,
+}
+
+impl Workload for Slow {
+    fn name(&self) -> &str {
+        "slow"
+    }
+
+    fn runtime(&self, _run: &Run) -> &'static dyn Runtime {
+        PYTORCH
+    }
+
+    fn extent(&self, run: &Run) -> Result<Extent> {
+        Ok(Extent { batch: run.batch.unwrap_or(4), size: Vec::new() })
+    }
+
+    fn step(&self, run: &Run, _architecture: Architecture) -> Result<Step> {
+        let (extent, mut writer) = (self.extent(run)?, TraceWriter::default());
+        self.asked.lock().unwrap().insert(extent.batch);
+        if self.crashes_from.is_some_and(|batch| extent.batch >= batch) {
+            return Err(Error::shape("the program failed"));
+        }
+        let samples = extent.batch.min(self.data_set.unwrap_or(u64::MAX));
+        writer.allocate(&[self.weights], DType::Uint8, Kind::Weight, "weight");
+        let plateau = writer.allocate(&[self.plateau], DType::Uint8, Kind::Activation, "output");
+        writer.free(plateau);
+        for _ in 0..8 {
+            writer.allocate(&[samples, self.per_sample / 8], DType::Uint8, Kind::Activation, "output");
+        }
+        Ok(Step { trace: writer.finish(Arc::default())?, extent, samples: Some(samples), ..Step::default() })
+    }
+
+    fn can_vary(&self, setting: Setting) -> bool {
+        setting == Setting::Batch
+    }
+
+    fn is_costly(&self) -> bool {
+        true
+    }
+}
+
+fn in_16_gib() -> Run {
+    Run { memory: Some(Bytes(16 * GIB)), ..Run::default() }
+}
+
+fn fits(workload: &Slow, batch: u64) -> bool {
+    let run = Run { batch: Some(batch), ..in_16_gib() };
+    Planner::new(workload, &run).unwrap().outcome(&run).unwrap().verdict == Some(Verdict::Fits)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn the_answer_fits_and_is_near_the_largest(weights in 1..8_000u64, sample in 16..9_000u64, plateau in 0..6_000u64) {
+        let workload = Slow { weights: weights * MIB, per_sample: sample * MIB, plateau: plateau * MIB, ..Slow::default() };
+        let found = Planner::new(&workload, &in_16_gib()).unwrap().largest_batch(&in_16_gib()).unwrap().batch;
+        let asked = workload.asked.lock().unwrap().clone();
+        let largest = (1..=(16_384 - weights) / sample).rev().find(|&batch| fits(&workload, batch)).unwrap_or(0);
+        prop_assert!(found == 0 || asked.contains(&found) && fits(&workload, found));
+        prop_assert!(found as f64 >= 0.93 * largest as f64, "{found} of {largest}");
+        prop_assert!(asked.len() <= 8, "{asked:?}");
+    }
+}
+
+#[test]
+fn a_plain_network_takes_six_steps_at_most() {
+    for sample in [20, 87, 300, 1100, 2500] {
+        let workload = Slow { weights: 400 * MIB, per_sample: sample * MIB, ..Slow::default() };
+        Planner::new(&workload, &in_16_gib()).unwrap().largest_batch(&in_16_gib()).unwrap();
+        assert!(workload.asked.lock().unwrap().len() <= 6, "{workload:?}");
+    }
+}
+
+#[test]
+fn a_batch_that_the_data_cannot_fill_is_not_the_answer() {
+    let workload = Slow { weights: MIB, per_sample: 80 * MIB, data_set: Some(24), ..Slow::default() };
+    let found = Planner::new(&workload, &in_16_gib()).unwrap().largest_batch(&in_16_gib()).unwrap();
+    assert_eq!(found.batch, 24);
+    assert!(found.bound.unwrap().contains("24 samples"));
+}
+
+#[test]
+fn a_batch_at_which_the_program_fails_bounds_the_search() {
+    let workload = Slow { weights: MIB, per_sample: 80 * MIB, crashes_from: Some(50), ..Slow::default() };
+    let found = Planner::new(&workload, &in_16_gib()).unwrap().largest_batch(&in_16_gib()).unwrap();
+    assert!((46..50).contains(&found.batch), "{}", found.batch);
+    assert_eq!(found.bound.as_deref(), Some("the program failed"));
+}
