@@ -6,7 +6,7 @@ branding:
 
 inputs:
   config:
-    description: The gate's file
+    description: The gate's file or its folder, from the root of the checkout
     default: vramplan.yaml
   base:
     description: The git revision to compare with. Empty compares with the baseline file alone, if there is one
@@ -17,7 +17,7 @@ inputs:
 
 outputs:
   status:
-    description: pass, fail or error
+    description: pass, fail or error, as the exit status is 0, 1 or 2
     value: ${{ steps.gate.outputs.status }}
   reports:
     description: A folder that holds report.md, report.json and report.xml
@@ -36,7 +36,7 @@ runs:
 
     - id: cache
       if: inputs.binary == ''
-      uses: actions/cache/restore@v4
+      uses: actions/cache/restore@v5
       with:
         path: ${{ runner.temp }}/vramplan
         key: vramplan-${{ runner.os }}-${{ runner.arch }}-${{ steps.source.outputs.hash }}
@@ -49,7 +49,7 @@ runs:
 
     # Saved before the gate runs, as a job that fails saves no cache at its end.
     - if: inputs.binary == '' && steps.cache.outputs.cache-hit != 'true'
-      uses: actions/cache/save@v4
+      uses: actions/cache/save@v5
       with:
         path: ${{ runner.temp }}/vramplan
         key: ${{ steps.cache.outputs.cache-primary-key }}

@@ -7,13 +7,29 @@ reports=$(mktemp -d "$RUNNER_TEMP/vramplan-reports.XXXXXX")
 arguments=(--format github)
 arguments+=(--report "markdown=$reports/report.md" --report "json=$reports/report.json" --report "junit=$reports/report.xml")
 
+in_repository() {
+  git -C "$(dirname -- "$CONFIG")" "$@"
+}
+
+# A checkout has one commit unless it asks otherwise, and the gate needs the history down to the merge base.
+# If a fetch fails, the gate says what is missing.
+fetch_base() {
+  local wanted=${BASE#origin/} depth
+  for depth in --depth=2 --depth=64 --unshallow; do
+    if in_repository merge-base --end-of-options "$BASE" HEAD > /dev/null 2>&1; then
+      return
+    fi
+    if [[ $(in_repository rev-parse --is-shallow-repository) != true ]]; then
+      depth=
+    fi
+    in_repository fetch --quiet --no-tags --no-recurse-submodules ${depth:+"$depth"} --end-of-options \
+      origin "$wanted" "$(in_repository rev-parse HEAD)" || return 0
+    BASE=$(in_repository rev-parse FETCH_HEAD)
+  done
+}
+
 if [[ -n $BASE ]]; then
-  folder=$(dirname -- "$CONFIG")
-  # A checkout is shallow unless it asks otherwise. If the fetch fails, the gate says what is missing.
-  if ! git -C "$folder" rev-parse --verify --quiet --end-of-options "$BASE^{commit}" > /dev/null &&
-    git -C "$folder" fetch --quiet --no-tags --depth=1 --end-of-options origin "${BASE#origin/}"; then
-    BASE=$(git -C "$folder" rev-parse FETCH_HEAD)
-  fi
+  fetch_base
   arguments+=("--base=$BASE")
 fi
 

@@ -33,6 +33,7 @@ mod kernels;
 mod model;
 mod network;
 mod onnx;
+mod output;
 mod plan;
 mod recording;
 mod recover;

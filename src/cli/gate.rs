@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 
-use super::{Answer, Status, progress};
+use super::{Answer, Status, complain, progress};
 use crate::error::Result;
-use crate::gate::render::{Format, render};
+use crate::gate::render::{self, Format};
 use crate::gate::{self, CONFIG_FILE, Results};
+use crate::output::{self, Output};
 use crate::report::escape;
 
 /// Check that the models in vramplan.yaml keep their budgets
@@ -22,11 +23,11 @@ pub(super) struct Args {
     /// The gate's file, or the folder that holds it [default: vramplan.yaml]
     config: Option<PathBuf>,
 
-    /// Compare each model with the same path at this git revision
+    /// Compare each model with its old self, where HEAD parted from this git revision
     #[arg(long, value_name = "REV")]
     base: Option<String>,
 
-    /// Write the present figures to the baseline file, which accepts any growth
+    /// Write the present figures to the baseline file, which accepts any growth. Nothing is written if a check fails
     #[arg(long)]
     update_baseline: bool,
 
@@ -40,8 +41,10 @@ pub(super) struct Args {
 }
 
 fn report_file(text: &str) -> Result<(Format, PathBuf), String> {
-    let parsed =
-        text.split_once('=').and_then(|(format, file)| Some((Format::from_str(format, true).ok()?, file.into())));
+    let parsed = text
+        .split_once('=')
+        .filter(|(_, file)| !file.is_empty())
+        .and_then(|(format, file)| Some((Format::from_str(format, true).ok()?, file.into())));
     parsed.ok_or_else(|| "write it like junit=report.xml, with a format that --format takes".to_owned())
 }
 
@@ -50,16 +53,30 @@ pub(super) fn run(args: Args) -> Result<Answer> {
         Some(file) if !file.is_dir() => file,
         folder => config_in(&folder.unwrap_or_default()),
     };
-    let (results, written) =
-        progress::spinning("checking", || gate::run(&config, args.base.as_deref(), args.update_baseline))?;
-    for (format, file) in &args.report {
-        gate::replace(file, anstream::adapter::strip_str(&render(&results, *format)).to_string().as_bytes())?;
+    let gate = progress::spinning("checking", || gate::run(&config, args.base.as_deref(), args.update_baseline))?;
+    let mut answer = answer(&gate.results, args.format);
+    let mut outputs: Vec<Output> =
+        args.report.iter().map(|(format, file)| render::file(&gate.results, *format, file)).collect();
+    let mut inputs = gate.inputs;
+    let mut remark = None;
+    if let Some(baseline) = gate.baseline {
+        let path = escape::terminal(&baseline.path.to_string_lossy()).into_owned();
+        if answer.status == Status::Clear {
+            remark = Some(format!("Wrote {path}."));
+            outputs.push(baseline);
+        } else {
+            remark = Some(format!("Did not write {path}, as a check does not pass."));
+            inputs.push(baseline.path);
+        }
     }
-    if let Some(baseline) = written {
-        // The report still goes out if standard error is closed.
-        let _ = writeln!(std::io::stderr(), "Wrote {}.", escape::terminal(&baseline.to_string_lossy()));
+    // The printed report goes out whatever happens to the files, and even if standard error is closed.
+    if let Err(error) = output::write(&outputs, &inputs) {
+        complain(&error);
+        answer.status = Status::NoAnswer;
+    } else if let Some(remark) = remark {
+        let _ = writeln!(std::io::stderr(), "{remark}");
     }
-    Ok(answer(&results, args.format))
+    Ok(answer)
 }
 
 fn config_in(folder: &Path) -> PathBuf {
@@ -68,10 +85,10 @@ fn config_in(folder: &Path) -> PathBuf {
 }
 
 pub(super) fn answer(results: &Results, format: Format) -> Answer {
-    let status = match results.status {
-        gate::Status::Pass => Status::Clear,
+    let status = match results.status() {
+        gate::Status::Pass | gate::Status::NotCompared => Status::Clear,
         gate::Status::Fail => Status::Finding,
         gate::Status::Error => Status::NoAnswer,
     };
-    Answer { text: render(results, format), status }
+    Answer { text: render::render(results, format), status }
 }

@@ -1,12 +1,13 @@
 //! `vramplan init`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::{Answer, Status};
 use crate::cards;
 use crate::error::{Error, Result};
 use crate::gate::starter::starter;
 use crate::gate::{self, CONFIG_FILE};
+use crate::output::{self, Kind, Output};
 use crate::report::escape;
 
 /// Written where no card is named and this machine has none.
@@ -51,7 +52,10 @@ pub(super) fn run(args: Args) -> Result<Answer> {
         None => known_here().map_or_else(|| cards::find(USUAL_CARD), Ok)?,
     };
     let (text, count) = starter(&folder, &card.id)?;
-    gate::replace(&path, text.as_bytes())?;
+    // --force asks for the file of this name to go, however broken it is. A link may lead to anything.
+    let is_replaceable = |file: &Path| file.ends_with(CONFIG_FILE) || gate::Config::read(file).is_ok();
+    let kind = Kind { name: "a file of the gate's", is_replaceable };
+    output::write(&[Output { path: path.clone(), content: text.into_bytes(), kind }], &[])?;
     let (path, plural) = (path.to_string_lossy(), if count == 1 { "" } else { "s" });
     let text = format!(
         "Wrote {} with {count} model{plural} on the {}.\nSet the batches and sizes in it, then run `vramplan gate`.\n",

@@ -77,11 +77,19 @@ struct Answer {
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
-    let status = answer(Cli::parse().command).and_then(print).unwrap_or_else(|error| {
+    let status = answer(parse().command).and_then(print).unwrap_or_else(|error| {
         complain(&error);
         Status::NoAnswer
     });
     ExitCode::from(status as u8)
+}
+
+/// clap repeats a bad value as it was given, so its complaint is made about escaped arguments.
+fn parse() -> Cli {
+    Cli::try_parse().unwrap_or_else(|error| {
+        let escaped = std::env::args_os().map(|argument| escape::terminal(&argument.to_string_lossy()).into_owned());
+        Cli::try_parse_from(escaped).err().unwrap_or(error).exit()
+    })
 }
 
 fn answer(command: Command) -> Result<Answer> {

@@ -1,55 +1,69 @@
 //! The files that the gate's entries stand for, each with its checks.
 
-use std::path::Path;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::config::{self, Check, Config};
-use super::files;
+use super::glob::{Glob, is_glob};
+use super::paths::Folder;
 use crate::error::{Error, Result};
 
-/// One file, with every check that any entry asks of it, each under its label.
+/// One file, with every check that any entry asks of it.
 pub(super) struct ListedModel {
     pub path: String,
-    pub checks: Vec<(String, Check)>,
+    pub checks: Vec<Check>,
     /// Why a glob gave no file.
     pub failure: Option<Error>,
 }
 
-pub(super) fn list(config: &Config, folder: &Path) -> Result<Vec<ListedModel>> {
-    let (mut models, mut count) = (Vec::<ListedModel>::new(), 0);
+/// The models of the working tree.
+pub(super) fn list(config: &Config, folder: &Folder) -> Result<Vec<ListedModel>> {
+    list_with(config, |written| {
+        let path = folder.normalise(written);
+        // A plain path stands for itself even if there is no such file.
+        if !is_glob(&path) || folder.join(&path).exists() { Ok(vec![path]) } else { Glob::new(&path)?.find(folder) }
+    })
+}
+
+/// `expand` gives the files for the path of an entry.
+pub(super) fn list_with(config: &Config, expand: impl Fn(&str) -> Result<Vec<String>>) -> Result<Vec<ListedModel>> {
+    let mut models: Vec<ListedModel> = Vec::new();
+    let mut positions = FxHashMap::default();
+    let mut count = 0;
     for entry in &config.entries {
-        let (paths, failure) = match files::expand(folder, &entry.path) {
+        let (paths, failure) = match expand(&entry.path) {
             Ok(paths) if !paths.is_empty() => (paths, None),
             Ok(_) => (vec![entry.path.clone()], Some(Error::io("no file matches this glob"))),
             Err(error) => (vec![entry.path.clone()], Some(error)),
         };
         count += paths.len() * entry.checks.len();
-        if count > config::MOST_CHECKS {
+        if count > config::MAX_CHECKS {
             return Err(config::too_many_checks());
         }
         for path in paths {
-            let index = models.iter().position(|listed| listed.path == path).unwrap_or_else(|| {
+            let position = *positions.entry(path.clone()).or_insert(models.len());
+            if position == models.len() {
                 models.push(ListedModel { path, checks: Vec::new(), failure: failure.clone() });
-                models.len() - 1
-            });
-            for check in &entry.checks {
-                models[index].add(check);
             }
+            models[position].checks.extend_from_slice(&entry.checks);
         }
+    }
+    for model in &mut models {
+        number_labels(&mut model.checks);
     }
     Ok(models)
 }
 
-impl ListedModel {
-    /// Checks that would share a label are numbered.
-    fn add(&mut self, check: &Check) {
-        let parts: Vec<&str> = [&check.name, &check.run.gpu].into_iter().flatten().map(String::as_str).collect();
-        let stem = if parts.is_empty() { "default".to_owned() } else { parts.join(" on ") };
-        let is_twin = |other: &Check| (&other.name, &other.run.gpu) == (&check.name, &check.run.gpu);
-        let twins = self.checks.iter().filter(|(_, other)| is_twin(other)).count();
-        let mut label = if twins == 0 { stem } else { format!("{stem} ({})", twins + 1) };
-        while self.checks.iter().any(|(taken, _)| *taken == label) {
-            label.push('\'');
+/// Makes the labels of one model's checks differ.
+fn number_labels(checks: &mut [Check]) {
+    let (mut counts, mut taken) = (FxHashMap::default(), FxHashSet::default());
+    for check in checks {
+        let count = counts.entry((check.name.clone(), check.run.gpu.clone())).or_insert(0);
+        *count += 1;
+        if *count > 1 {
+            check.label += &format!(" ({count})");
         }
-        self.checks.push((label, check.clone()));
+        while !taken.insert(check.label.clone()) {
+            check.label.push('\'');
+        }
     }
 }

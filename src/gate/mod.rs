@@ -1,15 +1,16 @@
 //! The CI gate: checks the models that a file lists against their budgets, and against their past.
 
 mod base;
-mod baseline;
 mod compare;
 mod config;
 mod diff;
-mod files;
-mod git;
+mod glob;
+mod growth;
 mod judge;
 mod listing;
 mod load;
+mod matching;
+mod paths;
 mod profile;
 pub(crate) mod render;
 mod results;
@@ -18,6 +19,5 @@ pub(crate) mod starter;
 
 pub(crate) use config::{CONFIG_FILE, Config, schema};
 pub(crate) use diff::diff;
-pub(crate) use files::replace;
 pub(crate) use results::{Results, Status};
 pub(crate) use run::run;

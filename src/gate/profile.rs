@@ -58,8 +58,15 @@ pub(crate) struct Footprint {
 pub(super) struct Analysis<'a> {
     pub planner: Planner<'a>,
     pub report: Report,
-    /// `None` if part of the graph could not be analysed.
-    pub profile: Option<Profile>,
+    /// Of the part that could be analysed.
+    pub profile: Profile,
+    pub unknown_nodes: Vec<UnknownNode>,
+}
+
+pub(super) struct UnknownNode {
+    /// With its domain, if it has one: `mmcv.RoIAlign`.
+    operator: String,
+    pub sentence: String,
 }
 
 impl<'a> Analysis<'a> {
@@ -67,23 +74,40 @@ impl<'a> Analysis<'a> {
         let planner = Planner::new(model.workload(), run)?;
         let outcome = planner.outcome(run)?;
         let report = planner.diagnosis(run, &outcome);
-        let profile = outcome.step.gaps.is_empty().then(|| Profile::new(&planner, run, &outcome)).transpose()?;
-        Ok(Self { planner, report, profile })
+        let profile = Profile::new(&planner, run, &outcome)?;
+        // There is one such finding for each gap, in the same order.
+        let findings = report.findings.iter().filter(|finding| finding.rule == "unknown-operator");
+        let unknown_nodes = std::iter::zip(&outcome.step.gaps, findings)
+            .map(|(gap, finding)| UnknownNode { operator: gap.op.clone(), sentence: finding.message.clone() })
+            .collect();
+        Ok(Self { planner, report, profile, unknown_nodes })
     }
 
-    /// The nodes that could not be analysed, as sentences.
-    pub fn gaps(&self) -> impl Iterator<Item = &str> {
-        let unknown = self.report.findings.iter().filter(|finding| finding.rule == "unknown-operator");
-        unknown.map(|finding| finding.message.as_str())
+    pub fn not_waived(&self, waived: &[String]) -> impl Iterator<Item = &UnknownNode> {
+        self.unknown_nodes.iter().filter(|node| !waived.iter().any(|operator| node.is_a(operator)))
+    }
+}
+
+impl UnknownNode {
+    /// The domain may be left out.
+    pub fn is_a(&self, operator: &str) -> bool {
+        self.operator == operator || self.operator.rsplit('.').next() == Some(operator)
     }
 }
 
 impl Profile {
-    /// The profile of a model that must be analysed whole.
-    pub(super) fn of(model: &Model, run: &Run) -> Result<Self> {
+    /// The profile of a model that must be analysed whole, but for the operators that are waived.
+    pub(super) fn of(model: &Model, run: &Run, waived: &[String]) -> Result<Self> {
         let analysis = Analysis::new(model, run)?;
-        let gap = Error::model(analysis.gaps().next().unwrap_or_default().trim_end_matches('.')).at(model.name());
-        analysis.profile.ok_or(gap)
+        if let Some(node) = analysis.not_waived(waived).next() {
+            return Err(Error::model(node.sentence.trim_end_matches('.')).at(model.name()));
+        }
+        Ok(analysis.profile)
+    }
+
+    /// Whether the two have the same operations on the same shapes, whatever memory those are said to take.
+    pub(super) fn has_same_layers(&self, other: &Self) -> bool {
+        self.layers.iter().map(Footprint::shapes).eq(other.layers.iter().map(Footprint::shapes))
     }
 
     fn new(planner: &Planner, run: &Run, outcome: &Outcome) -> Result<Self> {
@@ -106,6 +130,11 @@ impl Profile {
 }
 
 impl Footprint {
+    /// What the layer is, without its name and its memory.
+    pub(super) fn shapes(&self) -> [&str; 3] {
+        [&self.op, &self.weight, &self.output]
+    }
+
     fn new(site: &Site, outline: Option<&Outline>, layer: usize, bytes: Bytes) -> Self {
         let tensors = outline.map(|Outline { layers, tensors, .. }| {
             let weight = layers[layer].inputs.iter().map(|&input| &tensors[input]).find(|input| input.is_parameter);

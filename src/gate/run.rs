@@ -1,72 +1,104 @@
-//! One run of the gate, from its file to its results.
+//! One run of the gate, from its file to its results. Nothing is written here.
 
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-use super::base::Base;
-use super::baseline::{Accepted, Baseline};
-use super::config::Config;
-use super::git::Revision;
+use super::base::{BaselineFile, Counterparts, History};
+use super::config::{Config, FailOnNotCompared};
+use super::growth::GrowthJudge;
 use super::judge::judge;
 use super::listing::{ListedModel, list};
 use super::load::load;
-use super::results::{CheckResult, Results};
-use crate::error::{Error, Result};
+use super::paths::Folder;
+use super::results::{ModelResult, Results, Warning};
+use crate::error::Result;
+use crate::output::Output;
 
-const BASELINE_FILE: &str = "vramplan.baseline.json";
+pub(crate) struct GateRun {
+    pub results: Results,
+    /// The files that were read, and that no report may replace.
+    pub inputs: Vec<PathBuf>,
+    /// The new baseline, if one was asked for.
+    pub baseline: Option<Output>,
+}
 
-/// Runs the gate. With `update`, it also rewrites the baseline, whose path it then returns.
-pub(crate) fn run(config_path: &Path, revision: Option<&str>, update: bool) -> Result<(Results, Option<PathBuf>)> {
+pub(crate) fn run(config_path: &Path, base: Option<&str>, is_updating: bool) -> Result<GateRun> {
     let config = Config::read(config_path).map_err(|error| error.at(config_path.display()))?;
-    let folder = config_path.parent().unwrap_or(Path::new(""));
-    let baseline_name = config.baseline.as_deref().unwrap_or(BASELINE_FILE);
-    let baseline_path = folder.join(baseline_name);
-    let baseline = match Baseline::read(&baseline_path) {
-        // Rewriting it is the way out of a merge conflict, but must not destroy some other file.
-        Err(_) if update && baseline_name.ends_with("baseline.json") => None,
-        Ok(None) if !update && config.baseline.is_some() => {
-            return Err(Error::io(format!("the baseline {} is missing", baseline_path.display()))
-                .with_hint("write it with `vramplan gate --update-baseline`, and commit it"));
+    let folder = Folder::new(config_path.parent().unwrap_or(Path::new("")));
+    let baseline_file = BaselineFile::of(&config, &folder);
+    let baseline = baseline_file.read(is_updating)?;
+    let config_name = config_path.file_name().unwrap_or_default().to_string_lossy();
+    let history = base.map(|base| History::open(&folder, &config_name, &config, base)).transpose()?;
+
+    let listed = list(&config, &folder)?;
+    let mut models: Vec<ModelResult> = listed.par_iter().map(|model| judge_model(model, &folder)).collect();
+    let in_git = history.as_ref().map(|history| history.counterparts(&models));
+    let in_baseline = baseline.as_ref().map(|baseline| baseline.counterparts(&folder, &models));
+    let growth =
+        GrowthJudge { folder: &folder, baseline: baseline.as_ref(), baseline_name: &baseline_file.name, is_updating };
+    models.par_iter_mut().enumerate().for_each(|(model_index, model)| {
+        for (index, result) in model.checks.iter_mut().enumerate() {
+            let [in_git, in_baseline] =
+                [&in_git, &in_baseline].map(|base| base.as_ref().map(|base| &base.checks[model_index][index]));
+            growth.judge(result, in_git, in_baseline);
         }
-        read => read?,
-    };
-    let compared_with =
-        revision.into_iter().chain(baseline.as_ref().map(|_| baseline_name)).map(str::to_owned).collect();
-    let base =
-        Base { revision: revision.map(|name| Revision::open(folder, name)).transpose()?, baseline, accepts: update };
+    });
 
-    let models = list(&config, folder)?;
-    let mut departed = base.departed(&config_path.file_name().unwrap_or_default().to_string_lossy(), &config, &models);
-    let judge_one = |listed: &ListedModel| {
-        let (mut results, path) = (judge_model(listed, folder), &listed.path);
-        let former = base.former_path(listed, &results, &departed);
-        base.compare(listed, former.as_ref().unwrap_or(path), &mut results);
-        (results, former)
-    };
-    let (results, renamed): (Vec<Vec<CheckResult>>, Vec<Option<String>>) = models.par_iter().map(judge_one).unzip();
-    departed.retain(|path| !renamed.iter().flatten().any(|former| former == path));
-    let (removed, folder) = (departed.into_iter().collect(), folder.to_owned());
-    let results = Results { compared_with, removed, folder, ..Results::new(results.concat()) };
-    if update {
-        updated_baseline(&results, base.baseline.unwrap_or_default()).write(&baseline_path)?;
+    let mut results = Results { warnings: limits_that_cannot_fail(&config, &models), ..Results::default() };
+    if let Some(history) = history {
+        results.compared_with.extend(base.map(str::to_owned));
+        results.merge_base = history.merge_base;
+        results.warnings.extend(history.warnings);
     }
-    Ok((results, update.then_some(baseline_path)))
-}
-
-/// A check that could not be analysed keeps what was accepted before.
-fn updated_baseline(results: &Results, old: Baseline) -> Baseline {
-    let mut baseline = Baseline::default();
-    for CheckResult { path, label, flags, profile, .. } in &results.checks {
-        let fresh = profile.clone().map(|profile| Accepted { flags: flags.clone(), profile });
-        if let Some(accepted) = fresh.or_else(|| old.get(path, label).cloned()) {
-            baseline.insert(path, label, accepted);
+    if let Some(Counterparts { removed, .. }) = &in_baseline {
+        results.compared_with.push(baseline_file.name.clone());
+        if !removed.is_empty() && !is_updating {
+            results
+                .warnings
+                .push(Warning::UnmatchedEntries { baseline: baseline_file.name.clone(), count: removed.len() });
         }
     }
-    baseline
+    results.removed = [in_git, in_baseline].into_iter().flatten().flat_map(|base| base.removed).collect();
+    results.removed.sort();
+    results.removed.dedup();
+    results.checks = models.into_iter().flat_map(|model| model.checks).collect();
+
+    let mut inputs: Vec<PathBuf> = listed.iter().map(|model| folder.join(&model.path)).collect();
+    inputs.push(config_path.to_owned());
+    if !is_updating {
+        inputs.push(baseline_file.path.clone());
+    }
+    let baseline = is_updating.then(|| baseline_file.updated(&results.checks));
+    Ok(GateRun { results: Results { folder, ..results }, inputs, baseline })
 }
 
-fn judge_model(listed: &ListedModel, folder: &Path) -> Vec<CheckResult> {
-    let model = listed.failure.clone().map_or_else(|| load(&listed.path, &folder.join(&listed.path)), Err);
-    listed.checks.par_iter().map(|(label, check)| judge(&listed.path, label, check, &model)).collect()
+fn judge_model(listed: &ListedModel, folder: &Folder) -> ModelResult {
+    let ListedModel { path, checks, failure } = listed;
+    let loaded = failure.clone().map_or_else(|| load(path, &folder.join(path)), Err);
+    let checks = checks.par_iter().map(|check| judge(path, check, &loaded)).collect();
+    ModelResult { path: path.clone(), real_path: folder.follow_links(path), checks }
+}
+
+fn limits_that_cannot_fail(config: &Config, models: &[ModelResult]) -> Vec<Warning> {
+    let mut warnings = Vec::new();
+    for entry in &config.entries {
+        let strict = || entry.checks.iter().filter(|check| check.limits.fail_on_tight);
+        if strict().any(|check| !check.has_capacity()) {
+            warnings.push(Warning::TightWithoutCard(entry.path.clone()));
+        } else if strict().any(|check| check.run.margin.is_some_and(|margin| margin.0 == 0.0)) {
+            warnings.push(Warning::TightWithoutMargin(entry.path.clone()));
+        }
+    }
+    for model in models {
+        if model.checks.iter().any(|result| result.check.limits.fail_on_tight && !result.waived.is_empty()) {
+            warnings.push(Warning::TightWithWaiver(model.path.clone()));
+        }
+    }
+    let limits = config.entries.iter().flat_map(|entry| &entry.checks).map(|check| &check.limits);
+    let strict: Vec<_> = limits.filter(|limits| limits.fail_on_not_compared != FailOnNotCompared::Never).collect();
+    if !strict.is_empty() && strict.iter().all(|limits| limits.max_growth.is_none()) {
+        warnings.push(Warning::NothingToCompare);
+    }
+    warnings
 }

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use super::files;
+use super::glob::Glob;
 use super::load::load;
+use super::paths::Folder;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::Model;
 use crate::plan::{Outcome, Planner};
@@ -16,7 +17,7 @@ const USUAL_LENGTHS: [&[u64]; 3] = [&[16000, 16384, 1024], &[512, 256, 224, 572]
 
 /// The text of the file, and how many models it lists.
 pub(crate) fn starter(folder: &Path, gpu: &str) -> Result<(String, usize)> {
-    let paths = files::expand(folder, "**/*.onnx")?;
+    let paths = Glob::new("**/*.onnx")?.find(&Folder::new(folder))?;
     if paths.is_empty() {
         return Err(Error::io(format!(
             "there is no .onnx file in {}",
@@ -36,6 +37,7 @@ defaults:
   optimizer: adam
   precision: fp32
   max-growth: 5%  # against --base REV, or the baseline that --update-baseline writes
+  fail-on-not-compared: with-base  # fail a model that the base lacks; true also fails if there is no base
   # fail-on-tight: true  # also fail a run that fits only without the safety margin
 
 models:
@@ -56,7 +58,7 @@ fn entry(folder: &Path, path: &str, gpu: &str) -> String {
     let mut text =
         format!("  - path: {}\n", if is_plain { path.to_owned() } else { serde_json::json!(path).to_string() });
     let model = load(path, &folder.join(path));
-    match model.and_then(|model| first_run(&model, gpu)) {
+    match model.and_then(|loaded| first_run(&loaded.model, gpu)) {
         Ok((outcome, is_open)) => {
             let (shapes, device) = (&outcome.step.extent, outcome.peak.device);
             text += &format!("    batch: {}  # set this to the batch that you train with\n", shapes.batch);

@@ -8,7 +8,12 @@ use super::{proto, tensor};
 use crate::units::{Bytes, DType};
 
 /// Enough for the scales of a `Resize`. Longer float tensors are weights, and stay unread.
-const MOST_FLOATS: u64 = 8;
+pub(super) const MOST_FLOATS: u64 = 8;
+
+/// Whether the data file that a tensor points to is there.
+pub(super) fn exists(folder: &Path, tensor: &proto::Tensor) -> bool {
+    tensor.external_data.iter().any(|entry| entry.key == "location" && folder.join(&entry.value).is_file())
+}
 
 /// The raw data of a small tensor, if it lies in a plain file within `folder`.
 pub(super) fn read_small(folder: &Path, tensor: &proto::Tensor) -> Option<Vec<u8>> {

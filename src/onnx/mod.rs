@@ -4,6 +4,7 @@
 //! and [`lower`] turns it into one flat graph in the current opset's form.
 
 mod external;
+mod fingerprint;
 mod limits;
 mod lower;
 mod opset;
@@ -20,6 +21,8 @@ use std::io::{self, Cursor, Read, Seek};
 use std::path::Path;
 
 use prost::Message;
+
+pub(crate) use fingerprint::fingerprint;
 
 use crate::error::{Error, Result};
 use crate::graph::Graph;
@@ -50,8 +53,14 @@ pub(crate) fn strip(path: &Path) -> Result<Vec<u8>> {
     skim_or_identify(copy, None)
 }
 
+/// Whether a file is an ONNX model from which [`strip`] would drop no weights, in it or in a data file beside it.
+pub(crate) fn is_weightless(path: &Path) -> bool {
+    let skimmed = File::open(path).map_err(unreadable).and_then(|file| skim::skim(file, path.parent()));
+    skimmed.is_ok_and(|skimmed| !skimmed.had_weights)
+}
+
 fn skim_or_identify(mut source: impl Read + Seek, path: Option<&Path>) -> Result<Vec<u8>> {
-    skim::skim(&mut source, path.and_then(Path::parent)).map_err(|error| {
+    skim::skim(&mut source, path.and_then(Path::parent)).map(|skimmed| skimmed.bytes).map_err(|error| {
         let mut head = Vec::new();
         let read = source.rewind().and_then(|()| source.take(sniff::HEAD).read_to_end(&mut head));
         read.ok().and_then(|_| sniff::by_content(&head).or_else(|| sniff::by_name(path?))).unwrap_or(error)

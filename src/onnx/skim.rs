@@ -63,13 +63,21 @@ fn action(parent: Kind, tag: u32) -> Action {
     }
 }
 
+pub(super) struct Skimmed {
+    pub bytes: Vec<u8>,
+    /// Whether any weights were left out that are really there, in the file or beside it.
+    pub had_weights: bool,
+}
+
 /// `folder` is where small tensors that are stored externally may be read from.
-pub(super) fn skim(source: impl Read + Seek, folder: Option<&Path>) -> Result<Vec<u8>> {
+pub(super) fn skim(source: impl Read + Seek, folder: Option<&Path>) -> Result<Skimmed> {
     let reader = Reader::new(source)?;
     let end = reader.length;
-    let mut skimmer = Skimmer { reader, folder, out: Vec::new(), records: 0, nodes: 0, has_graph: false };
+    let mut skimmer =
+        Skimmer { reader, folder, out: Vec::new(), records: 0, nodes: 0, has_graph: false, had_weights: false };
     skimmer.message(Kind::Model, end, 0)?;
-    if skimmer.has_graph { Ok(skimmer.out) } else { Err(damaged("it holds no graph")) }
+    let Skimmer { out: bytes, has_graph, had_weights, .. } = skimmer;
+    if has_graph { Ok(Skimmed { bytes, had_weights }) } else { Err(damaged("it holds no graph")) }
 }
 
 struct Skimmer<'a, R> {
@@ -79,6 +87,7 @@ struct Skimmer<'a, R> {
     records: u64,
     nodes: u64,
     has_graph: bool,
+    had_weights: bool,
 }
 
 impl<R: Read + Seek> Skimmer<'_, R> {
@@ -143,7 +152,9 @@ impl<R: Read + Seek> Skimmer<'_, R> {
             }
         }
         let mut tensor = proto::Tensor::decode(&*head).map_err(|error| damaged(&error.to_string()))?;
+        self.had_weights |= too_large || (!data.is_empty() && !tensor::keeps_elements(&tensor));
         if tensor.data_location == proto::EXTERNAL {
+            self.had_weights = self.had_weights || self.folder.is_some_and(|folder| external::exists(folder, &tensor));
             tensor.raw_data = self.folder.and_then(|folder| external::read_small(folder, &tensor));
             too_large = tensor.raw_data.is_none();
         }

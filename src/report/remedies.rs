@@ -37,10 +37,8 @@ pub(crate) fn section(page: &mut Page, remedies: &[Remedy]) {
 
 /// The remedy's options, safe to paste into a shell.
 pub(super) fn flags(remedy: &Remedy) -> String {
-    let is_plain = |word: &str| word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.,=/:".contains(c));
-    let quote =
-        |word: &String| if is_plain(word) { word.clone() } else { format!("'{}'", word.replace('\'', r"'\''")) };
-    let set = remedy.flags.iter().map(quote).collect::<Vec<_>>().join(" ");
+    let words = remedy.flags.iter().map(String::as_str);
+    let set = shlex::Quoter::new().allow_nul(true).join(words).expect("only a NUL is ever refused");
     match (set.is_empty(), remedy.without.join(" and ")) {
         (_, dropped) if dropped.is_empty() => set,
         (true, dropped) => format!("without {dropped}"),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::error::Error as _;
 use std::sync::LazyLock;
 
-use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, ValueEnum};
 
 use crate::run::{Run, RunFlags, Share, Size};
 use crate::units::{Bytes, MIB};
@@ -28,6 +28,25 @@ pub(crate) struct Limits {
     /// A tight verdict fails the gate
     #[arg(long)]
     pub fail_on_tight: bool,
+
+    /// Whether a check fails if its growth could not be compared. with-base lets it go if there is no base at all
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    pub fail_on_not_compared: FailOnNotCompared,
+
+    /// Operators without a rule that this model may have. Its figures are then only lower bounds
+    #[arg(long, value_name = "OPERATOR", value_delimiter = ',')]
+    pub waive: Vec<String>,
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum FailOnNotCompared {
+    #[default]
+    #[value(name = "false", aliases = ["no", "off"])]
+    Never,
+    /// Only if the gate has a revision or a baseline to compare with.
+    WithBase,
+    #[value(name = "true", aliases = ["yes", "on"])]
+    Always,
 }
 
 fn budget(text: &str) -> Result<Bytes, String> {
@@ -46,6 +65,7 @@ static FLAGS: LazyLock<Command> = LazyLock::new(|| {
 
 /// The one key whose list makes a check for each entry.
 pub(super) const GPU: &str = "gpu";
+pub(super) const WAIVE: &str = "waive";
 
 #[derive(Clone, Copy)]
 pub(super) struct Key(pub &'static Arg);
@@ -114,6 +134,10 @@ impl Key {
         Ok(values)
     }
 
+    fn words(self, settings: &Settings) -> impl Iterator<Item = String> {
+        settings.get(self.name()).into_iter().flatten().map(move |value| self.word(value))
+    }
+
     fn word(self, value: &str) -> String {
         match self.form() {
             Form::Switch => format!("--{}", self.name()),
@@ -126,16 +150,25 @@ fn matches(words: impl IntoIterator<Item = String>) -> Result<ArgMatches, clap::
     FLAGS.clone().try_get_matches_from(words)
 }
 
-/// The run and the limits that settings describe, and the run's flags as one line.
-pub(super) fn resolve(settings: &Settings) -> Result<(Run, Limits, String), String> {
-    let words = |key: Key| settings.get(key.name()).into_iter().flatten().map(move |value| key.word(value));
+/// Settings as the words of a command line.
+pub(super) fn words(settings: &Settings) -> Vec<String> {
+    Key::all().flat_map(|key| key.words(settings)).collect()
+}
+
+/// The settings that describe the run, as one line of flags.
+pub(super) fn run_flags(settings: &Settings) -> String {
+    // Only the flags of a run have a heading.
+    let keys = Key::all().filter(|key| key.0.get_help_heading().is_some());
+    keys.flat_map(|key| key.words(settings)).collect::<Vec<_>>().join(" ")
+}
+
+/// The run and the limits that the words of a command line describe.
+pub(super) fn parse(words: Vec<String>) -> Result<(Run, Limits), String> {
     let first_line = |error: clap::Error| {
         let text = error.render().to_string();
         text.lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned()
     };
-    let matches = matches(Key::all().flat_map(words)).map_err(first_line)?;
+    let matches = matches(words).map_err(first_line)?;
     let run = RunFlags::from_arg_matches(&matches).map_err(first_line)?;
-    // Only the flags of a run have a heading.
-    let flags: Vec<String> = Key::all().filter(|key| key.0.get_help_heading().is_some()).flat_map(words).collect();
-    Ok((run.into(), Limits::from_arg_matches(&matches).map_err(first_line)?, flags.join(" ")))
+    Ok((run.into(), Limits::from_arg_matches(&matches).map_err(first_line)?))
 }

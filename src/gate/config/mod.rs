@@ -1,5 +1,6 @@
 //! The gate's file: from its bytes to the checks that it asks for.
 
+mod check;
 mod keys;
 mod schema;
 mod yaml;
@@ -8,19 +9,20 @@ use std::borrow::Cow;
 use std::io::Read;
 use std::path::Path;
 
-pub(crate) use keys::Limits;
-use keys::{GPU, Settings};
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+pub(crate) use check::Check;
+pub(crate) use keys::{FailOnNotCompared, Limits};
+use keys::{GPU, Settings, WAIVE};
 pub(crate) use schema::schema;
 use yaml::Section;
 
 use crate::error::{Error, Result};
-use crate::run::Run;
 use crate::units::MIB;
 
 pub(crate) const CONFIG_FILE: &str = "vramplan.yaml";
-const MOST_BYTES: u64 = MIB;
+const MAX_BYTES: u64 = MIB;
 /// Models times scenarios times cards.
-pub(super) const MOST_CHECKS: usize = 10_000;
+pub(super) const MAX_CHECKS: usize = 10_000;
 
 #[derive(Debug)]
 pub(crate) struct Config {
@@ -36,20 +38,10 @@ pub(crate) struct Entry {
     pub checks: Vec<Check>,
 }
 
-/// One scenario on one card.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Check {
-    pub name: Option<String>,
-    pub run: Run,
-    pub limits: Limits,
-    /// The run, as flags of `vramplan check`.
-    pub flags: String,
-}
-
 impl Config {
     pub fn read(path: &Path) -> Result<Self> {
         let mut bytes = Vec::new();
-        match std::fs::File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes)) {
+        match std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)) {
             Ok(_) => Self::parse(&bytes),
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
                 Err(Error::io("no such file").with_hint("`vramplan init` writes a starter file"))
@@ -60,7 +52,7 @@ impl Config {
 
     /// Touches no file, so it can be fuzzed.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        if bytes.len() as u64 > MOST_BYTES {
+        if bytes.len() as u64 > MAX_BYTES {
             return Err(Error::limit("it is larger than 1 MiB, which is the limit"));
         }
         // Text copied from a web page has no-break spaces, which look like the plain ones that YAML needs.
@@ -69,7 +61,12 @@ impl Config {
         let models = models
             .ok_or_else(|| Error::option("it lists no models").with_hint("`vramplan init` writes a starter file"))?;
         let defaults = top.defaults.clone().unwrap_or_default();
-        let mut checks_left = MOST_CHECKS;
+        let mut shared = std::iter::once(&*defaults).chain(defaults.children.iter().flatten());
+        if shared.any(|section| section.text(WAIVE).is_some()) {
+            return Err(Error::option("'waive' is under 'defaults', where it would hold for every model")
+                .with_hint("move it to the model that has the operator"));
+        }
+        let mut checks_left = MAX_CHECKS;
         let mut entries = Vec::new();
         for (index, model) in models.iter().enumerate() {
             let path = model.text("path").filter(|path| !path.is_empty());
@@ -82,16 +79,16 @@ impl Config {
     }
 }
 
-/// UTF-8, or UTF-16 behind its mark. Anything else was most likely saved by an old Windows editor.
+/// Text as any editor saves it.
 pub(super) fn decode(bytes: &[u8]) -> Cow<'_, str> {
-    match encoding_rs::UTF_8.decode(bytes) {
-        (_, _, true) => encoding_rs::WINDOWS_1252.decode(bytes).0,
-        (text, ..) => text,
-    }
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(bytes, true);
+    // A gate's file has too few accents to go by, so the domain of a Western country tips it to Windows-1252.
+    detector.guess(Some(b"fr"), Utf8Detection::Allow).decode(bytes).0
 }
 
 pub(super) fn too_many_checks() -> Error {
-    Error::limit(format!("models, scenarios and cards make more than {MOST_CHECKS} checks, which is the limit"))
+    Error::limit(format!("models, scenarios and cards make more than {MAX_CHECKS} checks, which is the limit"))
 }
 
 /// A scenario's keys come before its model's, and those before the defaults.
@@ -114,13 +111,12 @@ fn checks(mut model: Section, defaults: &Section, checks_left: &mut usize) -> Re
 }
 
 fn check(name: Option<String>, settings: &Settings) -> Result<Check> {
-    let (run, limits, flags) = keys::resolve(settings).map_err(Error::option)?;
-    let has_card = run.memory.is_some() || run.gpu.as_ref().is_some_and(|gpu| !gpu.eq_ignore_ascii_case("none"));
-    let lack = match limits {
-        _ if has_card => return Ok(Check { name, run, limits, flags }),
+    let check = Check::new(name, settings)?;
+    let lack = match check.limits {
+        _ if check.has_capacity() => return Ok(check),
         Limits { min_batch: Some(_), .. } => "'min-batch' needs a 'gpu' or a 'memory' to fit in",
         Limits { budget: None, max_growth: None, .. } => "it has nothing to keep to, so it could never fail",
-        _ => return Ok(Check { name, run, limits, flags }),
+        _ => return Ok(check),
     };
     Err(Error::option(lack).with_hint("set 'gpu', 'memory', 'budget' or 'max-growth', here or under 'defaults'"))
 }

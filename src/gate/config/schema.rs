@@ -57,8 +57,9 @@ fn value_of(key: Key) -> Value {
         (Form::Many, _) => vec![list(&scalar), scalar],
         (Form::One, choices) if choices.is_empty() => vec![scalar, unset],
         (Form::One, choices) => {
-            let numbers = choices.iter().filter_map(|choice| choice.parse::<u64>().ok()).map(Value::from);
-            vec![json!({"enum": numbers.chain(choices.iter().map(|choice| json!(choice))).collect::<Value>()}), unset]
+            // YAML reads an unquoted 2 or true as a number or a boolean.
+            let unquoted = choices.iter().filter_map(|choice| choice.parse::<Value>().ok());
+            vec![json!({"enum": unquoted.chain(choices.iter().map(|choice| json!(choice))).collect::<Value>()}), unset]
         }
     };
     forms.extend((key.name() == "input").then(|| json!({"type": "object"})));

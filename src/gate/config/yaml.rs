@@ -12,9 +12,9 @@ use crate::error::{Error, Result};
 /// The only version of the format so far.
 pub(super) const VERSION: u32 = 1;
 /// Keys and values, counted after aliases are expanded.
-const MOST_VALUES: u32 = 100_000;
+const MAX_VALUES: u32 = 100_000;
 /// The YAML scanner takes quadratic time over nested brackets.
-const MOST_BRACKETS: usize = 10_000;
+const MAX_BRACKETS: usize = 10_000;
 
 /// Where a mapping stands, which decides the keys that it may have.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -81,10 +81,10 @@ impl Section {
 }
 
 pub(super) fn parse(text: &str) -> Result<Section> {
-    if text.bytes().filter(|byte| b"[{".contains(byte)).count() > MOST_BRACKETS {
-        return Err(Error::limit(format!("it has more than {MOST_BRACKETS} brackets, which is the limit")));
+    if text.bytes().filter(|byte| b"[{".contains(byte)).count() > MAX_BRACKETS {
+        return Err(Error::limit(format!("it has more than {MAX_BRACKETS} brackets, which is the limit")));
     }
-    let values_left = Cell::new(MOST_VALUES);
+    let values_left = Cell::new(MAX_VALUES);
     let sections = Sections { place: Place::Top, in_list: true, values_left: &values_left };
     let parsed = sections.deserialize(serde_yaml::Deserializer::from_str(text)).map_err(|error| {
         let message = error.to_string();
@@ -93,6 +93,9 @@ pub(super) fn parse(text: &str) -> Result<Section> {
                 let place = format!(" at line {} column {}", at.line(), at.column());
                 let message = match text.lines().nth(at.line().saturating_sub(1)).unwrap_or_default() {
                     line if line.trim_start_matches(' ').starts_with('\t') => "indent with spaces, not tabs".to_owned(),
+                    _ if message.contains("while scanning an alias") => {
+                        "a glob that starts with * must be in quotes, or YAML takes it for an alias".to_owned()
+                    }
                     line if line.starts_with("```") => "remove the Markdown fence".to_owned(),
                     _ => message.replacen(&place, "", 1),
                 };
@@ -107,7 +110,7 @@ pub(super) fn parse(text: &str) -> Result<Section> {
 fn count_value<E: de::Error>(values_left: &Cell<u32>) -> Result<(), E> {
     let left = values_left.get().checked_sub(1);
     let left = left
-        .ok_or_else(|| E::custom(format!("the file expands to more than {MOST_VALUES} values, which is the limit")))?;
+        .ok_or_else(|| E::custom(format!("the file expands to more than {MAX_VALUES} values, which is the limit")))?;
     values_left.set(left);
     Ok(())
 }

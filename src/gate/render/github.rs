@@ -1,6 +1,6 @@
 //! GitHub Actions' workflow commands, which annotate a run and the files of a pull request.
 
-use crate::gate::files;
+use crate::gate::paths::clean;
 use crate::gate::results::{Results, Status};
 use crate::plan::Verdict;
 use crate::report::escape::terminal;
@@ -10,17 +10,22 @@ pub(super) fn render(results: &Results) -> String {
     for check in &results.checks {
         let level = match check.status() {
             Status::Fail | Status::Error => "error",
-            Status::Pass if check.verdict() == Some(Verdict::Tight) => "warning",
+            Status::NotCompared => "warning",
+            Status::Pass if check.verdict() == Some(Verdict::Tight) || !check.waived.is_empty() => "warning",
             Status::Pass if !check.sentences().is_empty() || !check.layer_rows().is_empty() => "notice",
             Status::Pass => continue,
         };
-        let file = files::tidy(&results.folder.join(&check.path).to_string_lossy());
-        let title = format!("vramplan: {}", check.title());
+        let file = clean(results.folder.join(&check.path));
+        let outcome = if check.status() == Status::NotCompared { " was not compared" } else { "" };
+        let title = format!("vramplan: {}{outcome}", check.title());
         let (file, title, message) = (property(&file), property(&title), data(&check.lines().join("\n")));
         text += &format!("::{level} file={file},title={title}::{message}\n");
     }
-    for path in &results.removed {
-        text += &format!("::notice title=vramplan::{} is no longer checked.\n", data(&terminal(path)));
+    for removed in &results.removed {
+        text += &format!("::notice title=vramplan::{} is no longer checked.\n", data(&terminal(&removed.title())));
+    }
+    for warning in results.warning_sentences() {
+        text += &format!("::warning title=vramplan::{}\n", data(&terminal(&warning)));
     }
     // The runner also obeys `##[` anywhere in a plain line.
     text + &format!("vramplan: {}\n", terminal(&results.summary()).replace("##[", "## ["))

@@ -18,8 +18,11 @@ pub(super) fn render(results: &Results) -> String {
         page.verbatim("", table::lines(&rows, "><"));
         page.gap();
     }
-    for path in &results.removed {
-        page.verbatim("REMOVED", [plain(path)]);
+    for removed in &results.removed {
+        page.verbatim("REMOVED", [plain(&removed.title())]);
+    }
+    for warning in results.warning_sentences() {
+        page.section("WARNING", [plain(&warning)]);
     }
     page.gap();
     format!("{}\n{}\n", page.finish(), plain(&results.summary()))
@@ -28,8 +31,11 @@ pub(super) fn render(results: &Results) -> String {
 fn label(status: Status) -> String {
     let like = match status {
         Status::Pass => Verdict::Fits,
+        Status::NotCompared => Verdict::Tight,
         Status::Fail => Verdict::Oom,
         Status::Error => Verdict::Unknown,
     };
-    paint(verdict_style(Some(like)), status.word())
+    // The page pads the shorter words, but this one is wider than their column.
+    let padding = if status == Status::NotCompared { "  " } else { "" };
+    paint(verdict_style(Some(like)), status.word()) + padding
 }

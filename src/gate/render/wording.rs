@@ -1,19 +1,20 @@
 //! The pieces of text that the formats share. They hold names from users' files, unescaped.
 
-use super::sentences::{note_sentence, percent, problem_sentence};
+use super::sentences::{note_sentences, percent, problem_sentence, warning_sentence};
 use crate::gate::compare::{Change, Comparison};
 use crate::gate::profile::Footprint;
-use crate::gate::results::{CheckResult, Results, Status};
+use crate::gate::results::{CheckResult, Note, Problem, Removed, Results, Status};
 use crate::units::{Bytes, spell};
 
 /// How many layers, and how many findings, are shown for a check. JSON has them all.
-const MOST_LAYERS: usize = 6;
-const MOST_FINDINGS: usize = 3;
+const MAX_LAYERS: usize = 6;
+const MAX_FINDINGS: usize = 3;
 
 impl Status {
     pub(super) fn word(self) -> &'static str {
         match self {
             Self::Pass => "PASS",
+            Self::NotCompared => "NOT COMPARED",
             Self::Fail => "FAIL",
             Self::Error => "ERROR",
         }
@@ -23,20 +24,47 @@ impl Status {
 impl Results {
     /// `1 failed, 3 passed; compared with main.`
     pub(super) fn summary(&self) -> String {
-        let words = [(Status::Error, "could not be analysed"), (Status::Fail, "failed"), (Status::Pass, "passed")];
+        let words = [
+            (Status::Error, "could not be analysed"),
+            (Status::Fail, "failed"),
+            (Status::NotCompared, "not compared"),
+            (Status::Pass, "passed"),
+        ];
         let counts = words.iter().filter(|(status, _)| self.count(*status) > 0);
-        let counts: Vec<String> = counts.map(|(status, word)| format!("{} {word}", self.count(*status))).collect();
-        match self.compared_with.join(" and ") {
-            base if base.is_empty() => format!("{}.", counts.join(", ")),
-            base => format!("{}; compared with {base}.", counts.join(", ")),
+        let mut summary =
+            counts.map(|(status, word)| format!("{} {word}", self.count(*status))).collect::<Vec<_>>().join(", ");
+        let waived = self.checks.iter().filter(|check| !check.waived.is_empty()).count();
+        if waived > 0 {
+            summary += &format!(" ({waived} with a waiver)");
         }
+        let mut bases = self.compared_with.clone();
+        if let (Some(revision), Some(commit)) = (bases.first_mut(), &self.merge_base) {
+            *revision += &format!(" at the merge base {commit}");
+        }
+        match bases.join(" and ") {
+            base if base.is_empty() => format!("{summary}."),
+            base if self.checks.iter().all(|check| check.not_compared.is_some()) => {
+                format!("{summary}; the base is {base}.")
+            }
+            base => format!("{summary}; compared with {base}."),
+        }
+    }
+
+    pub(super) fn warning_sentences(&self) -> Vec<String> {
+        self.warnings.iter().map(warning_sentence).collect()
+    }
+}
+
+impl Removed {
+    pub(super) fn title(&self) -> String {
+        self.label.as_ref().map_or_else(|| self.path.clone(), |label| format!("{} [{label}]", self.path))
     }
 }
 
 impl CheckResult {
     /// `unet.onnx [train on t4]`
     pub(super) fn title(&self) -> String {
-        match self.label.as_str() {
+        match self.check.label.as_str() {
             "" | "default" => self.path.clone(),
             label => format!("{} [{label}]", self.path),
         }
@@ -59,7 +87,7 @@ impl CheckResult {
 
     /// `2.60 GiB of 20.00 GiB`
     pub(super) fn device(&self) -> String {
-        let budget = self.budget.map(|budget| format!(" of {budget}")).unwrap_or_default();
+        let budget = self.check.limits.budget.map(|budget| format!(" of {budget}")).unwrap_or_default();
         self.report.as_ref().map(|report| format!("{}{budget}", report.peak.device)).unwrap_or_default()
     }
 
@@ -92,17 +120,20 @@ impl CheckResult {
             .iter()
             .map(|problem| format!("{} [{}]", problem_sentence(self, problem), problem.rule()))
             .collect();
-        sentences.extend(self.notes.iter().map(|note| note_sentence(self, note)));
+        sentences.extend(note_sentences(self));
         if let Some(base) = &self.base {
             sentences.extend(base.path.as_ref().map(|path| format!("It was {path}.")));
             let before = shape(base.figures.batch, &base.figures.size);
-            sentences.extend((before != self.shape()).then(|| format!("The base ran at {before}.")));
+            let is_said = self.notes.iter().any(|note| matches!(note, Note::SettingsChanged { .. }));
+            sentences.extend((before != self.shape() && !is_said).then(|| format!("The base ran at {before}.")));
             let first = base.first_change.as_ref().filter(|_| base.layers.len() > 1);
             sentences.extend(first.map(|layer| format!("The first layer that changed is {layer}.")));
         }
-        if self.status() == Status::Fail && self.base.as_ref().is_none_or(|base| base.layers.is_empty()) {
+        let is_too_large = self.problems.iter().any(|problem| !matches!(problem, Problem::NotCompared(_)));
+        if self.status() == Status::Fail && is_too_large && self.base.as_ref().is_none_or(|base| base.layers.is_empty())
+        {
             let findings = self.report.iter().flat_map(|report| &report.findings);
-            sentences.extend(findings.take(MOST_FINDINGS).map(|finding| finding.message.clone()));
+            sentences.extend(findings.take(MAX_FINDINGS).map(|finding| finding.message.clone()));
         }
         sentences
     }
@@ -110,7 +141,7 @@ impl CheckResult {
     /// The change, the layer and what happened to it, for the layers that changed most.
     pub(super) fn layer_rows(&self) -> Vec<Vec<String>> {
         let Some(Comparison { layers, .. }) = &self.base else { return Vec::new() };
-        let (shown, rest) = layers.split_at(if layers.len() > MOST_LAYERS + 1 { MOST_LAYERS } else { layers.len() });
+        let (shown, rest) = layers.split_at(if layers.len() > MAX_LAYERS + 1 { MAX_LAYERS } else { layers.len() });
         let mut rows: Vec<_> =
             shown.iter().map(|change| vec![signed(change.change), change.layer.clone(), happening(change)]).collect();
         let total = rest.iter().fold(0, |total: i64, change| total.saturating_add(change.change));

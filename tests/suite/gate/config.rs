@@ -46,8 +46,33 @@ fn other_spellings_mean_the_same() {
 }
 
 #[test]
+fn a_path_with_accents_is_found_in_any_encoding() {
+    for name in ["modèle", "größe", "año", "réseau_à_l'été", "små"] {
+        let config = PLAIN.replace("net.onnx", &format!("{name}.onnx"));
+        let project = Project::new("");
+        project.rename("models/net.onnx", &format!("models/{name}.onnx"));
+        let latin1: Vec<u8> = config.chars().map(|c| c as u8).collect();
+        let utf16 = [0xfeff].into_iter().chain(config.encode_utf16()).flat_map(u16::to_be_bytes).collect();
+        for bytes in [latin1, utf16, config.into_bytes()] {
+            project.write("vramplan.yaml", bytes);
+            assert_eq!(project.gate(&[]).0, 0, "{name}");
+        }
+    }
+}
+
+#[test]
+fn a_bad_value_reaches_the_terminal_without_its_escapes() {
+    let value = "x\u{1b}]0;title\u{7}\u{9b}2J";
+    for args in [["gate", "--format", value], ["gate", "--report", value], ["batch", "--size", value], [value; 3]] {
+        let ran = finish(command().args(args).env("CLICOLOR_FORCE", "1"), b"");
+        ran.refused(&[r"x\u{1b}]0;title"]);
+        assert!(!ran.stderr.contains("\u{1b}]") && !ran.stderr.contains(['\u{7}', '\u{9b}']), "{ran:#?}");
+    }
+}
+
+#[test]
 fn a_mistake_is_an_error_with_its_line() {
-    let cases: [(&str, &str, &[&str]); 12] = [
+    let cases: [(&str, &str, &[&str]); 13] = [
         ("budget", "budgte", &["line 6", "unknown key 'budgte'", "did you mean 'budget'?"]),
         ("# Café", "budget: 1GiB", &["line 1", "under 'defaults'"]),
         ("20GiB", "20", &["line 6", "give the unit"]),
@@ -57,6 +82,7 @@ fn a_mistake_is_an_error_with_its_line() {
         ("size: 64x64", "batch: [1, 2]", &["line 5", "scenarios"]),
         ("size: 64x64", "precision: fp33", &["line 5", "amp-fp16"]),
         ("    size", "\tsize", &["line 5", "not tabs"]),
+        ("models/net.onnx", "**/*.onnx", &["line 4", "in quotes"]),
         ("# Café", "version: 2", &["line 1", "upgrade"]),
         ("path: models/net.onnx", "name: net", &["no 'path'"]),
         (PLAIN, "models: [models/net.onnx]", &["could never fail"]),

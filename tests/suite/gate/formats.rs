@@ -2,7 +2,7 @@
 
 use quick_xml::events::Event;
 
-use super::{GROWTH, Project, chain};
+use super::{GROWTH, Project, chain, usual};
 use crate::common::*;
 
 const HOSTILE: &str = "<b>|\"&%0A\n::stop-commands::x\u{1b}[2J@all";
@@ -69,4 +69,17 @@ fn junit_is_well_formed_with_a_case_for_each_check() {
     }
     assert_eq!(tags, ["testsuites", "testsuite", "testcase", "failure", "testcase", "system-out"]);
     assert!(text.contains(r#"tests="2" failures="1" errors="0""#));
+}
+
+#[test]
+fn markdown_stays_below_githubs_limit_and_keeps_the_failure() {
+    let project = Project::new("defaults: {budget: 1GiB}\nmodels: [models/**/*.onnx, {path: last.onnx, budget: 1MiB}]");
+    for index in 0..200 {
+        chain(&[("only", 2)]).save(project.path(&format!("models/{0}/{0}{index}.onnx", "long_".repeat(40))));
+    }
+    usual(32).save(project.path("last.onnx"));
+    let text = project.run(&["gate", "--format", "markdown"]).stdout;
+    assert!(text.len() < 65_536 && text.contains("cut to fit") && text.contains("1 failed, 201 passed"), "{text}");
+    let first_row = text.lines().filter(|line| line.starts_with('|')).nth(2).unwrap();
+    assert!(first_row.starts_with("| FAIL | last.onnx") && text.contains("over its budget"), "{text}");
 }

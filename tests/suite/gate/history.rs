@@ -58,7 +58,7 @@ fn new_removed_and_renamed_models_are_told_apart() {
     let (code, result) = project.gate(&["--base", "HEAD"]);
     let [renamed, fresh] = [&result["checks"][0], &result["checks"][1]];
     assert_eq!((code, &renamed["base"]["path"], &renamed["status"]), (1, &"models/before.onnx".into(), &"fail".into()));
-    assert_eq!((&fresh["new"], &fresh["status"]), (&true.into(), &"pass".into()));
+    assert_eq!((&fresh["new"], &fresh["status"]), (&true.into(), &"not-compared".into()));
     assert_eq!(result["removed"], serde_json::json!(["models/net.onnx"]));
 }
 
@@ -129,7 +129,7 @@ fn updating_the_baseline_accepts_an_increase_and_changes_few_lines() {
     let second = project.read("vramplan.baseline.json");
     let changed = first.lines().zip(second.lines()).filter(|(old, new)| old != new);
     let changed: Vec<&str> = changed.map(|(_, line)| line.split('"').nth(1).unwrap()).collect();
-    assert_eq!(changed, ["peak", "largest_batch", "middle", "late"]);
+    assert_eq!(changed, ["fingerprint", "peak", "largest_batch", "middle", "late"]);
 }
 
 #[test]

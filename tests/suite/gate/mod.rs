@@ -1,8 +1,14 @@
 //! The CI gate, and `init`, `diff` and `strip`, as a platform engineer would use them.
 
+mod alarms;
 mod config;
+mod files;
 mod formats;
 mod history;
+mod matching;
+mod not_compared;
+#[cfg(unix)]
+mod random_edits;
 mod tools;
 
 use std::fs;
@@ -52,7 +58,24 @@ impl Project {
     }
 
     fn write(&self, path: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(path).parent().unwrap()).unwrap();
         fs::write(self.path(path), content).unwrap();
+    }
+
+    fn rename(&self, from: &str, to: &str) {
+        fs::create_dir_all(self.path(to).parent().unwrap()).unwrap();
+        fs::rename(self.path(from), self.path(to)).unwrap();
+    }
+
+    /// Replaces some text in the gate's file.
+    fn edit(&self, from: &str, to: &str) {
+        let config = self.read("vramplan.yaml");
+        assert!(config.contains(from));
+        self.write("vramplan.yaml", config.replace(from, to));
+    }
+
+    fn grow(&self, path: &str) {
+        usual(256).save(self.path(path));
     }
 
     fn read(&self, path: &str) -> String {
@@ -80,11 +103,39 @@ impl Project {
     }
 }
 
+/// Runs `test` on a committed project with `--base`, and on one that has a baseline.
+fn with_each_base(config: &str, prepare: impl Fn(&Project), test: impl Fn(&Project, &[&str])) {
+    for args in [&["--base", "HEAD"][..], &[]] {
+        let project = Project::new(config);
+        prepare(&project);
+        project.git(&["init", "--quiet"]);
+        project.commit();
+        if args.is_empty() {
+            assert_eq!(project.gate(&["--update-baseline"]).0, 0);
+        }
+        test(&project, args);
+    }
+}
+
+/// The rules that the first check breaks.
+fn rules(result: &Value) -> Vec<&str> {
+    column(&result["checks"][0]["problems"], "rule")
+}
+
+/// The notes of the first check, as one text.
+fn notes(result: &Value) -> String {
+    result["checks"][0]["notes"].to_string()
+}
+
 fn git(folder: &Path, args: &[&str]) {
     let mut git = Command::new("git");
     git.current_dir(folder).env("GIT_CONFIG_GLOBAL", folder.join("none")).env("GIT_CONFIG_NOSYSTEM", "1");
     git.env_remove("GIT_DIR").env_remove("GIT_INDEX_FILE").env_remove("GIT_WORK_TREE");
-    let ran = finish(git.args(["-c", "user.name=Test", "-c", "user.email=test@example.com"]).args(args), b"");
+    let ran = finish(
+        git.args(["-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "protocol.file.allow=always"])
+            .args(args),
+        b"",
+    );
     assert_eq!(ran.code, 0, "{ran:#?}");
 }
 

@@ -45,12 +45,17 @@ fn a_stripped_model_is_small_valid_and_gives_the_same_report() {
     assert_eq!(fs::read(project.path("models/net.stripped.onnx")).unwrap(), stripped);
 }
 
-#[test]
-fn strip_never_destroys_weights_or_a_good_copy() {
-    let project = Project::new(GROWTH);
-    project.run(&["strip", "models/net.onnx", "-o", "models/../models/net.onnx"]).refused(&["would be lost"]);
-    project.run(&["strip", "vramplan.yaml", "-o", "models/net.onnx"]).refused(&["text file"]);
-    assert_eq!(fs::read(project.path("models/net.onnx")).unwrap(), usual(32).bytes());
+/// Runs the action's script in a clone of `project` that has only its last commit.
+#[cfg(unix)]
+fn run_action(project: &Project, config: &str, base: &str) -> Ran {
+    let clone = tempfile::tempdir().unwrap();
+    let url = format!("file://{}", project.path("").display());
+    super::git(clone.path(), &["clone", "--quiet", "--depth=1", &url, "."]);
+    let mut script = std::process::Command::new("bash");
+    script.arg(repo("integrations/github-action.sh")).current_dir(clone.path());
+    script.env("VRAMPLAN", env!("CARGO_BIN_EXE_vramplan")).env("CONFIG", config).env("BASE", base);
+    script.env("GITHUB_STEP_SUMMARY", project.path("summary")).env("GITHUB_OUTPUT", project.path("output"));
+    finish(script.env("RUNNER_TEMP", project.path("")), b"")
 }
 
 #[cfg(unix)]
@@ -60,17 +65,29 @@ fn the_action_fetches_the_base_of_a_shallow_clone_and_writes_a_summary() {
     project.git(&["branch", "trunk"]);
     usual(128).save(project.path("models/net.onnx"));
     project.commit();
-    let clone = tempfile::tempdir().unwrap();
-    super::git(
-        clone.path(),
-        &["clone", "--quiet", "--depth=1", &format!("file://{}", project.path("").display()), "."],
-    );
-
-    let mut script = std::process::Command::new("bash");
-    script.arg(repo("integrations/github-action.sh")).current_dir(clone.path());
-    script.env("VRAMPLAN", env!("CARGO_BIN_EXE_vramplan")).env("CONFIG", "vramplan.yaml").env("BASE", "trunk");
-    script.env("GITHUB_STEP_SUMMARY", project.path("summary")).env("GITHUB_OUTPUT", project.path("output"));
-    let ran = finish(script.env("RUNNER_TEMP", project.path("")), b"");
+    let ran = run_action(&project, "vramplan.yaml", "trunk");
     assert!(ran.code == 1 && ran.stdout.starts_with("::error file=models/net.onnx"), "{ran:#?}");
     assert!(project.read("summary").contains("| middle |") && project.read("output").contains("status=fail"));
+}
+
+#[cfg(unix)]
+#[test]
+fn the_action_fetches_as_far_as_the_merge_base_in_a_monorepo() {
+    let project = Project::new(GROWTH);
+    project.rename("vramplan.yaml", "services/vision/vramplan.yaml");
+    project.rename("models", "services/vision/models");
+    project.git(&["init", "--quiet", "--initial-branch=trunk"]);
+    project.commit();
+    project.git(&["branch", "topic"]);
+    usual(8).save(project.path("services/vision/models/net.onnx"));
+    project.commit();
+    project.git(&["checkout", "--quiet", "topic"]);
+    for text in ["one", "two", "three"] {
+        project.write("README", text);
+        project.commit();
+    }
+    for (config, base) in [("services/vision/vramplan.yaml", "trunk"), ("services/vision", "origin/trunk")] {
+        let ran = run_action(&project, config, base);
+        assert!(ran.code == 0 && ran.stdout.contains("1 passed") && ran.stdout.contains("merge base"), "{ran:#?}");
+    }
 }
