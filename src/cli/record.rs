@@ -1,16 +1,17 @@
 //! `vramplan record`.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::{Answer, Status};
+use crate::cards;
 use crate::error::{Error, Result};
+use crate::output::{self, Kind, Output};
 use crate::plan::{Budget, Planner};
 use crate::recording::{self, Program, RecordingFlags};
 use crate::report::escape;
 use crate::run::{Run, Size};
 use crate::units::Bytes;
-use crate::{cards, gate};
 
 /// Write down the step that a PyTorch program really runs, with no GPU
 #[derive(clap::Args)]
@@ -62,7 +63,9 @@ pub(super) fn run(args: Args) -> Result<Answer> {
     let planner = Planner::on(&program, &run, Budget::card_of(&run, cards::detect)?)?;
     let recording = program.recording(&run, planner.budget.architecture)?;
     let text = recording.to_text();
-    gate::replace(&args.output, text.as_bytes())?;
+    let is_replaceable = |file: &Path| recording::read_if_recording(file).is_ok_and(|found| found.is_some());
+    let kind = Kind { name: "a recording", is_replaceable };
+    output::write(&[Output { path: args.output.clone(), content: text.clone().into_bytes(), kind }], &[])?;
     let said = format!("Wrote {name}, {}. {}", Bytes(text.len() as u64), recording.covers());
     Ok(Answer { text: format!("{}\n", escape::terminal(&said)), status: Status::Clear })
 }

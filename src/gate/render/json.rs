@@ -32,6 +32,7 @@ fn check_fields(result: &CheckResult) -> Value {
         "flags": result.check.flags,
         "status": result.status(),
         "verdict": result.verdict(),
+        "covers": report.map(|report| &report.scenario.covers),
         "batch": report.map(|report| report.scenario.run.batch),
         "size": report.map(|report| &report.scenario.run.size),
         "peak": report.map(|report| report.peak),

@@ -66,6 +66,7 @@ pub(super) fn note_sentences(check: &CheckResult) -> Vec<String> {
     if !check.problems.iter().any(|problem| matches!(problem, Problem::NotCompared(_))) {
         sentences.extend(check.not_compared.as_ref().map(not_compared_sentence));
     }
+    sentences.extend(check.report.iter().flat_map(|report| &report.scenario.warnings).cloned());
     sentences.extend(check.notes.iter().map(|note| note_sentence(check, note)));
     sentences
 }

@@ -1,5 +1,7 @@
 //! The pieces of text that the formats share. They hold names from users' files, unescaped.
 
+use std::collections::BTreeSet;
+
 use super::sentences::{note_sentences, percent, problem_sentence, warning_sentence};
 use crate::gate::compare::{Change, Comparison};
 use crate::gate::profile::Footprint;
@@ -48,6 +50,16 @@ impl Results {
             }
             base => format!("{summary}; compared with {base}."),
         }
+    }
+
+    /// What the verdicts cover. The checks share most of their sentences, so each is given once.
+    pub(super) fn coverage(&self) -> Option<String> {
+        let reports = self.checks.iter().filter_map(|check| check.report.as_ref());
+        let numbered =
+            reports.flat_map(|report| report.scenario.covers.split_inclusive(". ").map(str::trim).enumerate());
+        let sentences: Vec<&str> =
+            numbered.collect::<BTreeSet<_>>().into_iter().map(|(_, sentence)| sentence).collect();
+        (!sentences.is_empty()).then(|| sentences.join(" "))
     }
 
     pub(super) fn warning_sentences(&self) -> Vec<String> {

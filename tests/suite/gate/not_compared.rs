@@ -26,7 +26,7 @@ fn every_format_has_the_outcome_and_its_reason() {
     for (format, outcome) in formats {
         let ran = project.run(&["gate", "--base", "HEAD", "--format", format]);
         assert!(ran.code == 0 && ran.stdout.contains(outcome) && ran.stdout.contains("git ignores"), "{ran:#?}");
-        assert!(!ran.stdout.to_lowercase().contains("pass"), "{ran:#?}");
+        assert!(!ran.stdout.contains("PASS") && !ran.stdout.contains("passed"), "{ran:#?}");
     }
     let result = project.gate(&["--base", "HEAD"]).1;
     let check = &result["checks"][0];
