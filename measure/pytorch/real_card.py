@@ -7,17 +7,22 @@ benchmark  With cudnn.benchmark, whose trials take what is free. Use one worker.
 compiled   Under torch.compile.
 overhead   What the process holds outside the allocator. Use one worker.
 limits     The largest batch that runs, and the next, on the whole card or with only --free GiB of it left.
+           --memory GiB limits the allocator instead, so that several workers can share the card.
+
+--set changes every run, as in --set '{"batch": 248, "cudnn_benchmark": true}'.
 """
 
 import argparse
 import csv
 import dataclasses
+import json
 import multiprocessing
 import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
+from typing import Any
 
 import torch
 from loop import Run, loop
@@ -95,8 +100,10 @@ def measure_overhead(name: str, run: Run) -> Row:
     return {"model": name, "flags": run.flags(), **row, "with_nccl_for_one_rank": held_outside_allocator()}
 
 
-def gets_through(name: str, run: Run, free: int) -> bool:
+def gets_through(name: str, run: Run, free: int, memory: int) -> bool:
     try:
+        if memory:
+            torch.cuda.set_per_process_memory_fraction(memory / total_memory())
         if free:
             # Memory that PyTorch does not know of, like another process's.
             from cupy.cuda import runtime
@@ -111,17 +118,18 @@ def gets_through(name: str, run: Run, free: int) -> bool:
     return True
 
 
-def fresh_processes(workers: int) -> ProcessPoolExecutor:
+def in_fresh_process(task: Callable[..., Any], *arguments: object) -> Any:
     """cuDNN's plans and cuBLAS's workspaces last as long as a process, so no two runs share one."""
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # or else an import could start CUDA before the fork
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["torch", "torch._dynamo", "loop", "zoo"])
-    return ProcessPoolExecutor(workers, context, max_tasks_per_child=1)
+    with ProcessPoolExecutor(1, context) as pool:
+        return pool.submit(task, *arguments).result()
 
 
 def each_run(task: Callable[[str, Run], object], jobs: Iterable[tuple[str, Run]], workers: int) -> Iterator[object]:
-    with fresh_processes(workers) as pool:
-        futures = {pool.submit(task, *job): job for job in jobs}
+    with ThreadPoolExecutor(workers) as threads:
+        futures = {threads.submit(in_fresh_process, task, *job): job for job in jobs}
         for future in as_completed(futures):
             if error := future.exception():
                 print(f"{futures[future][0]} {futures[future][1].flags()}: {error!r:.300}", file=sys.stderr)
@@ -129,28 +137,25 @@ def each_run(task: Callable[[str, Run], object], jobs: Iterable[tuple[str, Run]]
                 yield future.result()
 
 
-def limit(name: str, run: Run, free: int) -> Row:
+def limit(name: str, run: Run, free: int, memory: int) -> Row:
     """Bisects to within 1%, from a bracket around the straight line through two small batches."""
-    with fresh_processes(1) as pool:
-        small, double = (
-            int(str(pool.submit(measure, name, dataclasses.replace(run, batch=batch)).result()["allocated"]))
-            for batch in (run.batch, 2 * run.batch)
-        )
-        room = free or pool.submit(total_memory).result()
-        line = run.batch + (room - small) * run.batch // (double - small)
-        ran, failed = 0, 0
-        batch = max(line * 93 // 100, 1)
-        while not (ran and failed) or failed - ran > max(1, ran // 100):
-            if pool.submit(gets_through, name, dataclasses.replace(run, batch=batch), free).result():
-                ran = batch
-            else:
-                failed = batch
-            stride = max(line // 14, 1)
-            batch = (ran + failed) // 2 if ran and failed else ran + stride if ran else failed - stride
-            if batch < 1:
-                break
+    small, double = (
+        in_fresh_process(measure, name, dataclasses.replace(run, batch=batch))["allocated"]
+        for batch in (run.batch, 2 * run.batch)
+    )
+    room = free or memory or in_fresh_process(total_memory)
+    line = run.batch + (room - small) * run.batch // (double - small)
+    ran, failed = 0, 0
+    batch = max(line * 93 // 100, 1)
+    while batch > 0 and (not (ran and failed) or failed - ran > max(1, ran // 100)):
+        if in_fresh_process(gets_through, name, dataclasses.replace(run, batch=batch), free, memory):
+            ran = batch
+        else:
+            failed = batch
+        stride = max(line // 14, 1)
+        batch = (ran + failed) // 2 if ran and failed else ran + stride if ran else failed - stride
     flags = run.flags().removeprefix(f"--batch {run.batch} ")
-    return {"model": name, "flags": flags, "free": free or "", "ran": ran, "failed": failed}
+    return {"model": name, "flags": flags, "free": free or "", "memory": memory or "", "ran": ran, "failed": failed}
 
 
 def total_memory() -> int:
@@ -171,13 +176,17 @@ def main() -> None:
     parser.add_argument("names", nargs="*")
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--free", type=int, default=0)
+    parser.add_argument("--memory", type=int, default=0)
+    parser.add_argument("--set", type=json.loads, default={})
     args = parser.parse_intermixed_args()
     runs = variants if args.what == "peaks" else pair
     jobs = [(name, run) for name in args.names or REAL_CARD for run in runs(REAL_CARD[name])]
+    jobs = list(dict.fromkeys((name, dataclasses.replace(run, **args.set)) for name, run in jobs))
     if args.what == "benchmark":
         jobs = [(name, dataclasses.replace(run, cudnn_benchmark=True)) for name, run in jobs]
     if args.what == "limits":
-        print_rows(limit(name, run, args.free << 30) for name, run in jobs)
+        with ThreadPoolExecutor(args.workers) as threads:
+            print_rows(threads.map(lambda job: limit(*job, args.free << 30, args.memory << 30), jobs))
     else:
         task = {"compiled": measure_compiled, "overhead": measure_overhead}.get(args.what, measure)
         print_rows(each_run(task, jobs, args.workers))
