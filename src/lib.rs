@@ -54,6 +54,6 @@ pub use model::Model;
 pub use plan::{Axis, Finding, LargestBatch, LargestSize, Peak, Remedy, Report, Sweep, SweepRun, Verdict};
 pub use run::{
     Activations, ConvWorkspace, FoldedNorm, Framework, InputLayout, InputShape, Keras, Loss, Mode, Optimizer,
-    Precision, Run, Share, Size,
+    Precision, Run, Share, Size, Version,
 };
 pub use units::Bytes;

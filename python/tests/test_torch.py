@@ -151,3 +151,15 @@ def test_a_failed_export_logs_nothing_and_leaves_logging_on():
     finally:
         logger.removeHandler(handler)
     assert [record.getMessage() for record in records] == ["afterwards"]
+
+
+def test_the_process_supplies_its_version_its_benchmark_and_its_compiler(tmp_path, monkeypatch):
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 3))
+    plain = vramplan.export(model, tmp_path / "plain.onnx", size=32)
+    assert torch.__version__.startswith(plain["framework_version"] + ".")
+    assert not {"cudnn_benchmark", "torch_compile"} & set(plain)
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
+    report = vramplan.check(torch.compile(model), size=32, gpu="t4")
+    assert {"timed-plans", "torch-compile"} <= {guess["id"] for guess in report.json["guesses"]}
+    with pytest.raises(vramplan.Error, match="2.10"):
+        vramplan.check(model, size=32, framework_version=2.10)

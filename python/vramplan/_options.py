@@ -19,6 +19,8 @@ class Options(TypedDict, total=False):
     input: Mapping[str, Sequence[int]]
     gpu: str
     memory: Memory
+    free_memory: Memory
+    windows: bool
     other_processes: Memory
     margin: str | float
     conv_workspace: Literal["auto", "none"]
@@ -34,6 +36,9 @@ class Options(TypedDict, total=False):
     ema: bool
     val_batch: int
     val_size: Size
+    framework_version: str
+    cudnn_benchmark: bool
+    torch_compile: bool
     channels_last: bool
     weight_decay: bool
     ddp: bool
@@ -89,6 +94,8 @@ def _values(name: str, value: Any) -> list[str]:
         if not 0 <= float(value) < 1:
             raise Error(f"margin={value} is not a fraction; write five percent as 0.05 or '5%'")
         return [f"{float(value) * 100:g}%"]
+    if name == "framework_version" and not isinstance(value, str):
+        raise Error(f"framework_version={value!r} is not text; as a number, 2.10 could not be told from 2.1")
     if isinstance(value, Mapping):
         return [f"{key}={spell_size(shape)}" for key, shape in value.items()]
     values = list(value) if is_several(value) else [value]

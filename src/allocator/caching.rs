@@ -47,6 +47,7 @@ impl Caching {
     fn new_segment(&mut self, size: u64) -> Option<BlockId> {
         let segment = segment_size(size);
         if self.reserved + segment > self.capacity {
+            self.retries = self.retries.saturating_add(1);
             self.release_cache();
         }
         (self.reserved + segment <= self.capacity).then(|| {
@@ -58,7 +59,6 @@ impl Caching {
 
     /// A segment with even one live block stays.
     fn release_cache(&mut self) {
-        self.retries = self.retries.saturating_add(1);
         for (free, least) in self.pools.iter_mut().zip([POOL_UNIT[0], OWN_SEGMENT]) {
             for segment in self.blocks.idle_segments(free, least) {
                 self.reserved -= segment.size;
@@ -82,6 +82,10 @@ impl Heap for Caching {
     fn free(&mut self, id: BlockId) {
         let pool = usize::from(self.blocks[id].pool);
         self.blocks.vacate(id, &mut self.pools[pool]);
+    }
+
+    fn empty_cache(&mut self) {
+        self.release_cache();
     }
 
     fn blocks(&self) -> &Blocks {

@@ -89,7 +89,6 @@ impl Expandable {
 
     /// Unmaps every page that lies wholly inside a free block.
     fn release_cache(&mut self) {
-        self.retries = self.retries.saturating_add(1);
         for (Pool { free, gaps }, page) in self.pools.iter_mut().zip(POOL_UNIT) {
             for hole in free.at_least(page).collect::<Vec<_>>() {
                 let (start, end) = (hole.address.next_multiple_of(page), (hole.address + hole.size) / page * page);
@@ -119,6 +118,7 @@ impl Heap for Expandable {
         let size = bytes.next_multiple_of(MIN_BLOCK);
         let pool = pool_of(size);
         let id = self.best_fit(pool, size).or_else(|| self.expand(pool, size)).or_else(|| {
+            self.retries = self.retries.saturating_add(1);
             self.release_cache();
             self.expand(pool, size)
         })?;
@@ -131,6 +131,10 @@ impl Heap for Expandable {
     fn free(&mut self, id: BlockId) {
         let pool = usize::from(self.blocks[id].pool);
         self.blocks.vacate(id, &mut self.pools[pool].free);
+    }
+
+    fn empty_cache(&mut self) {
+        self.release_cache();
     }
 
     fn blocks(&self) -> &Blocks {

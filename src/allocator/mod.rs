@@ -90,12 +90,26 @@ trait Heap {
     /// A live block, or `None` if there is no room even after releasing what can be released.
     fn allocate(&mut self, bytes: u64) -> Option<BlockId>;
     fn free(&mut self, id: BlockId);
+    /// Returns the idle memory that it can to the driver.
+    fn empty_cache(&mut self) {}
     fn blocks(&self) -> &Blocks;
     fn reserved(&self) -> u64;
     fn retries(&self) -> u32;
     fn largest_free(&self) -> u64;
     /// The size that the framework's error prints for a request.
     fn printed_size(bytes: u64) -> u64;
+}
+
+/// `get_plans_from_find` in aten/src/ATen/native/cudnn/Conv_v8.cpp. Returns what was reserved during the trials.
+fn time_plans(heap: &mut impl Heap, largest_plan: u64) -> u64 {
+    let mut halved = std::iter::successors(Some(largest_plan), |bytes| Some(bytes / 2)).take_while(|&bytes| bytes > 0);
+    let block = halved.find_map(|bytes| heap.allocate(bytes));
+    let reserved = heap.reserved();
+    if let Some(block) = block {
+        heap.free(block);
+    }
+    heap.empty_cache();
+    reserved
 }
 
 fn run<H: Heap>(trace: &Trace, mut heap: H) -> Replay {
@@ -112,6 +126,10 @@ fn run<H: Heap>(trace: &Trace, mut heap: H) -> Replay {
             continue;
         }
         if buffer.placement == Placement::InBlock {
+            continue;
+        }
+        if buffer.placement == Placement::Trial {
+            replay.reserved = replay.reserved.max(time_plans(&mut heap, buffer.bytes));
             continue;
         }
         match heap.allocate(buffer.bytes) {

@@ -7,7 +7,8 @@ use std::time::Duration;
 use std::{env, fs, thread};
 
 use super::names::Spelling;
-use super::{Card, all, overhead, sizes_of};
+use super::unlisted::{self, Profile};
+use super::{Card, all, listed, sizes_of};
 use crate::cards::Architecture;
 use crate::units::{GIB, KIB, MIB};
 
@@ -18,129 +19,170 @@ const PATIENCE: Duration = Duration::from_secs(4);
 const TEGRAS: [(&str, u32); 5] =
     [("tegra210", 53), ("tegra186", 62), ("tegra194", 72), ("tegra234", 87), ("tegra264", 110)];
 
+/// What detection asks of a machine.
+pub(super) trait Machine {
+    fn variable(&self, name: &str) -> Option<String>;
+    fn file(&self, path: &str) -> Option<String>;
+    fn nvidia_smi(&self, args: &[&str]) -> Option<String>;
+}
+
+struct ThisMachine;
+
+impl Machine for ThisMachine {
+    fn variable(&self, name: &str) -> Option<String> {
+        env::var(name).ok()
+    }
+
+    fn file(&self, path: &str) -> Option<String> {
+        fs::read_to_string(path).ok()
+    }
+
+    fn nvidia_smi(&self, args: &[&str]) -> Option<String> {
+        let mut command = Command::new("nvidia-smi");
+        command.args(args).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut child = command.spawn().ok()?;
+        let stdout = child.stdout.take()?;
+        let (sender, receiver) = mpsc::channel();
+        thread::spawn(move || {
+            let mut text = String::new();
+            sender.send(stdout.take(MIB).read_to_string(&mut text).map(|_| text))
+        });
+        let output = receiver.recv_timeout(PATIENCE);
+        // It may be stuck in the driver, where waiting for it would hang too.
+        let _ = child.kill();
+        output.ok()?.ok()
+    }
+}
+
 /// This machine's first card, if it has one. Only the command line calls this.
 pub(crate) fn detect() -> Option<Card> {
-    let visible = env::var("CUDA_VISIBLE_DEVICES").ok();
-    let first = visible.as_deref().map_or("0", |list| list.split(',').next().unwrap_or(list).trim());
-    if first.is_empty() || first.starts_with('-') {
+    first_card(&ThisMachine)
+}
+
+pub(super) fn first_card(machine: &impl Machine) -> Option<Card> {
+    let visible = machine.variable("CUDA_VISIBLE_DEVICES");
+    let first = visible.as_deref().map(|list| list.split(',').next().unwrap_or(list).trim());
+    if first.is_some_and(|first| first.is_empty() || first.starts_with('-')) {
         return None;
     }
-    let read = |path| fs::read_to_string(path).ok();
-    let board =
-        || jetson(&read("/proc/device-tree/compatible")?, &read("/proc/device-tree/model")?, &read("/proc/meminfo")?);
-    board()
-        .or_else(|| if first.starts_with("MIG-") { slice(&nvidia_smi(&["-L"]).ok()?, first) } else { discrete(first) })
+    let card = jetson(machine).or_else(|| match first {
+        Some(uuid) if uuid.starts_with("MIG-") => slice(machine, |slice| slice.uuid.starts_with(uuid)),
+        _ => reported(machine, first),
+    })?;
+    // WSL's kernel names its maker in its release.
+    let is_wsl = machine.file("/proc/sys/kernel/osrelease").is_some_and(|it| it.to_lowercase().contains("microsoft"))
+        || machine.variable("WSL_DISTRO_NAME").is_some();
+    Some(Card { windows: cfg!(windows) || is_wsl, ..card })
 }
 
-enum NoAnswer {
-    Refused,
-    Unavailable,
+/// A line of nvidia-smi's answer.
+struct Device<'a> {
+    uuid: &'a str,
+    card: Option<Card>,
 }
 
-fn nvidia_smi(args: &[&str]) -> Result<String, NoAnswer> {
-    let mut command = Command::new("nvidia-smi");
-    command.args(args).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-    let mut child = command.spawn().map_err(|_| NoAnswer::Unavailable)?;
-    let stdout = child.stdout.take().ok_or(NoAnswer::Unavailable)?;
-    let (sender, receiver) = mpsc::channel();
-    thread::spawn(move || {
-        let mut text = String::new();
-        sender.send(stdout.take(MIB).read_to_string(&mut text).map(|_| text))
-    });
-    let output = receiver.recv_timeout(PATIENCE);
-    // It may be stuck in the driver, where waiting for it would hang too.
-    let _ = child.kill();
-    let text = output.ok().and_then(Result::ok).ok_or(NoAnswer::Unavailable)?;
-    if text.contains("not a valid field") { Err(NoAnswer::Refused) } else { Ok(text) }
-}
-
-fn discrete(device: &str) -> Option<Card> {
+/// `visible` is the first entry of `CUDA_VISIBLE_DEVICES`: an index, or the start of a UUID.
+fn reported(machine: &impl Machine, visible: Option<&str>) -> Option<Card> {
     let query = |more| {
-        nvidia_smi(&[&format!("--query-gpu=name,memory.total,memory.used,uuid{more}"), "--format=csv,noheader,nounits"])
+        let fields = format!("--query-gpu=name,memory.total,memory.used,uuid{more}");
+        machine.nvidia_smi(&[&fields, "--format=csv,noheader,nounits"])
     };
-    let listing = match query(",compute_cap") {
-        // Drivers before 510 don't know the field.
-        Err(NoAnswer::Refused) => query(""),
-        answer => answer,
-    };
-    choose(&listing.ok()?, device, env::var("CUDA_DEVICE_ORDER").is_ok_and(|order| order == "PCI_BUS_ID"))
-}
-
-/// `device` is an entry of `CUDA_VISIBLE_DEVICES`: an index, or the start of a UUID.
-pub(super) fn choose(listing: &str, device: &str, bus_order: bool) -> Option<Card> {
-    let mut cards: Vec<_> = listing.lines().filter_map(listed).collect();
-    let Ok(index) = device.parse::<usize>() else {
-        return cards.into_iter().find(|(uuid, _)| uuid.starts_with(device)).map(|(_, card)| card);
-    };
-    if !bus_order {
-        // nvidia-smi lists cards by bus, and CUDA numbers them fastest first.
-        cards.sort_by_key(|(_, card)| std::cmp::Reverse((card.architecture.0 / 10, card.sms)));
+    let mut listing = query(",compute_cap")?;
+    // Drivers before 510 don't know the field.
+    if listing.contains("not a valid field") {
+        listing = query("")?;
     }
-    cards.into_iter().nth(index).map(|(_, card)| card)
+    let mut devices: Vec<_> = listing.lines().filter_map(|line| device(machine, line)).collect();
+    if machine.variable("CUDA_DEVICE_ORDER").as_deref() != Some("PCI_BUS_ID") {
+        // nvidia-smi lists cards by bus, and CUDA numbers them fastest first.
+        let speed = |card: &Card| (card.architecture.0 / 10, card.sms);
+        devices.sort_by_key(|device| std::cmp::Reverse(device.card.as_ref().map(speed)));
+    }
+    let chosen = match visible.map_or(Ok(0), str::parse::<usize>) {
+        Ok(index) => devices.get(index)?,
+        Err(_) => devices.iter().find(|device| device.uuid.starts_with(visible.unwrap_or_default()))?,
+    };
+    // A card in MIG mode gives a process its first slice. Left to choose, CUDA takes a slice before any whole card.
+    let can_be_sliced = |card: &Card| card.architecture.0 >= 80 && !card.shared && !card.name.contains("GeForce");
+    let may_have_slices = devices.iter().any(|device| device.card.as_ref().is_none_or(can_be_sliced));
+    let first_slice = || slice(machine, |slice| visible.is_none() || slice.card_uuid == chosen.uuid);
+    may_have_slices.then(first_slice).flatten().or_else(|| chosen.card.clone())
 }
 
-fn listed(line: &str) -> Option<(&str, Card)> {
+fn device<'a>(machine: &impl Machine, line: &'a str) -> Option<Device<'a>> {
     let mut cells = line.split(',').map(str::trim);
-    let mib = |cell: Option<&str>| cell?.trim_end_matches(" MiB").parse::<u32>().ok().map(|mib| u64::from(mib) * MIB);
-    let (name, total, in_use, uuid) =
-        (cells.next()?, mib(cells.next())?, mib(cells.next()), cells.next().unwrap_or(""));
+    let (name, total, in_use, uuid) = (cells.next()?, cells.next()?, cells.next()?, cells.next().unwrap_or(""));
     let capability = cells.next().and_then(|cell| cell.parse::<f64>().ok());
-    let reported = capability.map(|cc| Architecture((cc * 10.0).round() as u32));
+    let architecture = capability.map(|cc| Architecture((cc * 10.0).round() as u32));
+    let mib = |cell: &str| cell.trim_end_matches(" MiB").parse::<u32>().ok().map(|mib| u64::from(mib) * MIB);
+    let card = match (mib(total), total.trim_matches(['[', ']'])) {
+        (Some(total), _) => Some(Card { in_use: mib(in_use), ..discrete(name, total, architecture) }),
+        // It has no memory of its own: a GB10, or a Jetson in a container, which hides the device tree.
+        (None, "N/A" | "Not Supported") => {
+            let named = || listed(name.trim_end_matches(" (nvgpu)")).ok().filter(|card| card.shared);
+            let architecture = architecture.or_else(|| Some(named()?.architecture));
+            architecture.and_then(|architecture| sharing_ram(machine, name, architecture))
+        }
+        // A container that is given a slice may not read the whole card's size.
+        (None, _) => None,
+    };
+    Some(Device { uuid, card })
+}
+
+fn discrete(name: &str, total: u64, reported: Option<Architecture>) -> Card {
     let known = sizes_of(&Spelling::of(name)).into_iter().min_by_key(|card| card.total.abs_diff(total));
-    let card = match known.filter(|card| reported.is_none_or(|architecture| architecture == card.architecture)) {
+    match known.filter(|card| reported.is_none_or(|architecture| architecture == card.architecture)) {
         // Older drivers leave their own share out of the total.
         Some(card) if (card.total - card.driver..=card.total).contains(&total) => {
             Card { total, driver: total - (card.total - card.driver), ..card }
         }
         // ECC changes the total, and so does a size that the table lacks.
         Some(card) if card.total.abs_diff(total) < total / 8 => Card { total, ..card },
-        Some(card) => Card { sms: card.sms, note: None, ..unlisted(name, total, card.architecture) },
-        None => unlisted(name, total, reported.unwrap_or(Architecture(61))),
-    };
-    Some((uuid, Card { in_use, ..card }))
-}
-
-/// nvidia-smi doesn't count multiprocessors. Few cards have more than 5 to the GiB.
-fn unlisted(name: &str, total: u64, architecture: Architecture) -> Card {
-    let gb = total.div_ceil(GIB);
-    Card {
-        id: name.to_owned(),
-        name: name.trim_start_matches("NVIDIA ").to_owned(),
-        architecture,
-        gb,
-        total,
-        driver: overhead::driver(architecture, total),
-        sms: (5 * gb).min(160),
-        shared: false,
-        usual: false,
-        in_use: None,
-        note: Some(format!("The {name} is not in the table of cards, so its overhead is estimated from its size.")),
+        Some(card) => Card { sms: card.sms, note: None, ..unlisted::sized(name, total, card.architecture) },
+        None => unlisted::sized(name, total, reported.unwrap_or(Architecture(61))),
     }
 }
 
-/// Finds a multi-instance slice in the output of `nvidia-smi -L`.
-pub(super) fn slice(listing: &str, uuid: &str) -> Option<Card> {
-    let mut parent = "";
+/// A multi-instance slice in the output of `nvidia-smi -L`.
+struct Slice<'a> {
+    card_uuid: &'a str,
+    uuid: &'a str,
+}
+
+fn slice(machine: &impl Machine, is_wanted: impl Fn(&Slice<'_>) -> bool) -> Option<Card> {
+    let listing = machine.nvidia_smi(&["-L"])?;
+    let (mut parent, mut card_uuid) = ("", "");
     for line in listing.lines().map(str::trim) {
-        if let Some((_, card)) = line.strip_prefix("GPU ").and_then(|rest| rest.split_once(": ")) {
-            parent = card.split(" (").next()?;
-        } else if line.contains(uuid) {
-            return super::find(&format!("{parent} {}", line.split_whitespace().nth(1)?)).ok();
+        let Some((what, uuid)) = line.trim_end_matches(')').split_once(" (UUID: ") else { continue };
+        if let Some((_, name)) = what.strip_prefix("GPU ").and_then(|rest| rest.split_once(": ")) {
+            (parent, card_uuid) = (name, uuid);
+        } else if what.starts_with("MIG ") && is_wanted(&Slice { card_uuid, uuid }) {
+            let name = format!("{parent} {}", what.split_whitespace().nth(1)?);
+            let (_, profile) = Profile::split(&name)?;
+            // Only cards from the A100 on can be sliced.
+            let of_unknown_card = || profile.of(&unlisted::sized(parent, 80 * GIB, Architecture(80)));
+            return Some(super::find(&name).unwrap_or_else(|_| of_unknown_card()));
         }
     }
     None
 }
 
-pub(super) fn jetson(compatible: &str, model: &str, meminfo: &str) -> Option<Card> {
+fn jetson(machine: &impl Machine) -> Option<Card> {
+    let compatible = machine.file("/proc/device-tree/compatible")?;
     let architecture = Architecture(TEGRAS.iter().find(|(chip, _)| compatible.contains(chip))?.1);
+    sharing_ram(machine, machine.file("/proc/device-tree/model")?.trim_matches(['\0', '\n', ' ']), architecture)
+}
+
+/// The board of this architecture with about the machine's RAM.
+fn sharing_ram(machine: &impl Machine, model: &str, architecture: Architecture) -> Option<Card> {
+    let meminfo = machine.file("/proc/meminfo")?;
     let kib = meminfo.lines().find_map(|line| line.strip_prefix("MemTotal:"))?.split_whitespace().next()?;
     let total = u64::from(kib.parse::<u32>().ok()?) * KIB;
-    let model = model.trim_matches(['\0', '\n', ' ']);
     let named = Spelling::of(model).model;
     let boards = all().iter().filter(|card| card.shared && card.architecture == architecture);
     let board = boards
         .filter(|card| card.total.abs_diff(total) < total / 4)
         .max_by_key(|card| named.contains(&Spelling::of(&card.id).model));
-    let card = board.cloned().unwrap_or_else(|| Card { sms: 20, ..unlisted(model, total, architecture) });
+    let card = board.cloned().unwrap_or_else(|| Card { sms: 20, ..unlisted::sized(model, total, architecture) });
     Some(Card { total, driver: 0, shared: true, ..card })
 }

@@ -6,7 +6,9 @@ mod overhead;
 mod table;
 #[cfg(test)]
 mod tests;
+mod unlisted;
 
+use std::fmt;
 use std::sync::LazyLock;
 
 pub(crate) use detect::detect;
@@ -15,6 +17,7 @@ pub(crate) use overhead::{Breakdown, Overhead};
 use crate::error::{Error, Result};
 use names::Spelling;
 use table::Line;
+use unlisted::Profile;
 
 /// Stands in for the card when none is named: its kernels and its context are those of a recent card.
 pub(crate) const TYPICAL: &str = "rtx3090";
@@ -22,6 +25,12 @@ pub(crate) const TYPICAL: &str = "rtx3090";
 /// A card's compute capability, which decides the kernels that run on it: 86 is 8.6.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Architecture(pub u32);
+
+impl fmt::Display for Architecture {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}.{}", self.0 / 10, self.0 % 10)
+    }
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Card {
@@ -42,6 +51,8 @@ pub(crate) struct Card {
     pub shared: bool,
     /// Whether it is common enough to be suggested.
     pub usual: bool,
+    /// Whether it is under Windows' display driver, as in WSL too.
+    pub windows: bool,
     /// On this machine's card, what other processes hold right now. It is not deducted.
     pub in_use: Option<u64>,
     /// A sentence for the report, if the choice of card was a guess.
@@ -53,8 +64,16 @@ pub(crate) fn all() -> &'static [Card] {
     &ALL
 }
 
-/// The card of this name, in any usual spelling. The error suggests near names.
+/// The card of this name, in any usual spelling, or of this description. The error suggests near names.
 pub(crate) fn find(name: &str) -> Result<Card> {
+    let slice = || {
+        let (card, profile) = Profile::split(name)?;
+        Some(profile.of(&listed(card).ok().filter(|card| card.architecture.0 >= 80 && !card.shared)?))
+    };
+    listed(name).or_else(|error| unlisted::described(name).or_else(slice).ok_or(error))
+}
+
+fn listed(name: &str) -> Result<Card> {
     let wanted = Spelling::of(name);
     let sizes = sizes_of(&wanted);
     let ids = |cards: &[Card]| cards.iter().map(|card| card.id.clone()).collect::<Vec<_>>();
@@ -106,5 +125,5 @@ fn near(wanted: &Spelling) -> Vec<String> {
 fn unknown(name: &str, near: Vec<String>) -> Error {
     let guess = if near.is_empty() { String::new() } else { format!("did you mean {}? ", near.join(" or ")) };
     Error::option(format!("no card is called '{name}'"))
-        .with_hint(format!("{guess}`vramplan gpus` lists the known cards; for any other, give --memory"))
+        .with_hint(format!("{guess}`vramplan gpus` lists the known cards; describe any other as in --gpu 24GB-cc8.6"))
 }

@@ -32,7 +32,7 @@ const NOISE: [&str; 24] = [
 const PACKAGINGS: [&str; 4] = ["sxm", "hbm", "pcie", "dgxs"];
 
 /// Other names for a model, as [`Spelling::model`] has them.
-const ALIASES: [(&str, &str); 9] = [
+const ALIASES: [(&str, &str); 14] = [
     ("tegrax1", "nano"),
     ("tegrax2", "tx2"),
     ("xavier", "xaviernx"),
@@ -42,6 +42,11 @@ const ALIASES: [(&str, &str); 9] = [
     ("orinnanosuper", "orinnano"),
     ("h200nvl", "h200"),
     ("6000pro", "pro6000"),
+    ("thor", "agxthor"),
+    ("b300ac", "b300"),
+    ("dgxspark", "gb10"),
+    ("gb10dgxspark", "gb10"),
+    ("spark", "gb10"),
 ];
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -74,8 +79,12 @@ impl Spelling {
             rest = spelling.read(rest);
         }
         // The Max-Q editions of workstation cards are not laptop cards.
-        if spelling.model.starts_with("pro") {
+        if spelling.model.starts_with("pro") && name.contains("max") {
             spelling.model = spelling.model.replace("laptop", "");
+        }
+        // A Grace Hopper is named for its processor's RAM.
+        if spelling.model == "gh200" && matches!(spelling.gb, Some(120 | 480)) {
+            spelling.gb = None;
         }
         if let Some((_, model)) = ALIASES.iter().find(|(alias, _)| *alias == spelling.model) {
             spelling.model = (*model).to_owned();

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::Card;
 use crate::cards::Architecture;
+use crate::run::Run;
 use crate::units::{Bytes, GIB, KIB, MIB};
 
 /// The idle context is this plus a stack for every thread that the card can hold: a fit to public
@@ -19,6 +20,9 @@ const HOPPER_LIBRARIES: u64 = 160 * MIB;
 /// What the system and the process's host memory hold on a Jetson: TensorFlow's limits in public logs
 /// imply 3.1 to 3.3 GiB on the Nano, the TX2 and the Xavier NX.
 const JETSON_SYSTEM: u64 = 13 * GIB / 4;
+/// What Windows keeps, its desktop included: TensorFlow's limits in public logs from Windows and WSL are 600 to 830 MiB
+/// below those from Linux.
+const WINDOWS_SYSTEM: u64 = 830 * MIB;
 
 /// The parts of a card's memory. `usable` is `total` less all the others.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -26,7 +30,7 @@ pub(crate) struct Breakdown {
     pub total: Bytes,
     /// What the driver keeps: the gap between nvidia-smi's total and CUDA's.
     pub driver: Bytes,
-    /// On a Jetson, a guess at what the operating system and the process's host memory hold.
+    /// A guess at what Windows holds, or on a Jetson the operating system and the process's host memory.
     pub system: Bytes,
     /// The CUDA context before any kernel has run.
     pub context: Bytes,
@@ -51,6 +55,11 @@ pub(crate) trait Overhead {
 
     /// What it leaves alone of the `free` bytes that it finds.
     fn reserve(&self, card: &Card, free: u64) -> u64;
+
+    /// What a run's own options add to the libraries.
+    fn added_by(&self, _run: &Run, _card: &Card) -> u64 {
+        0
+    }
 }
 
 impl Card {
@@ -66,18 +75,32 @@ impl Card {
 
     /// How [`Self::capacity`] comes about.
     pub fn breakdown(&self, framework: &dyn Overhead) -> Breakdown {
-        let mut left = self.total;
+        let system = match (self.shared, self.windows) {
+            (true, _) => JETSON_SYSTEM.min(self.total / 6 * 5),
+            (false, true) => WINDOWS_SYSTEM,
+            (false, false) => 0,
+        };
+        self.divide(self.total, self.driver, system, framework)
+    }
+
+    /// The same for the bytes that are seen to be free, of which the driver and the system have had their shares.
+    pub fn breakdown_of_free(&self, free: u64, framework: &dyn Overhead) -> Breakdown {
+        self.divide(free, 0, 0, framework)
+    }
+
+    fn divide(&self, total: u64, driver: u64, system: u64, framework: &dyn Overhead) -> Breakdown {
+        let mut left = total;
         let mut take = |bytes: u64| {
             let taken = bytes.min(left);
             left -= taken;
             (Bytes(taken), left)
         };
-        let (driver, _) = take(self.driver);
-        let (system, _) = take(if self.shared { JETSON_SYSTEM.min(self.total / 6 * 5) } else { 0 });
+        let (driver, _) = take(driver);
+        let (system, _) = take(system);
         let (context, free) = take(self.idle_context());
         let (libraries, _) = take(framework.libraries(self));
         let (reserve, _) = take(framework.reserve(self, free));
-        Breakdown { total: Bytes(self.total), driver, system, context, libraries, reserve, usable: Bytes(left) }
+        Breakdown { total: Bytes(total), driver, system, context, libraries, reserve, usable: Bytes(left) }
     }
 
     fn idle_context(&self) -> u64 {

@@ -54,7 +54,7 @@ pub(super) fn run(args: Args) -> Result<Answer> {
 }
 
 fn capability(card: &Card) -> String {
-    format!("{}.{}", card.architecture.0 / 10, card.architecture.0 % 10)
+    card.architecture.to_string()
 }
 
 fn table(rows: impl Iterator<Item = Vec<String>>, align: &str) -> String {
@@ -65,7 +65,7 @@ fn table(rows: impl Iterator<Item = Vec<String>>, align: &str) -> String {
 "
 }
 
-const SHARED: &str = "A Jetson shares the system's RAM, so its figures are guesses: give what is free as --memory.\n";
+const SHARED: &str = "A Jetson or a GB10 shares the system's RAM, so its figures are guesses: give --free-memory.\n";
 
 fn list(cards: &[Card]) -> String {
     let header = ["--gpu", "Card", "Compute", "Total", "PyTorch", "TensorFlow"].map(String::from).to_vec();
@@ -95,7 +95,8 @@ fn compare(cards: &[Card]) -> String {
         Some(row("Compute capability", &capability)),
         Some(part("Total", torch, |parts| parts.total)),
         Some(part("- kept by the driver", torch, |parts| parts.driver)),
-        any_shared.then(|| part("- the system (a guess)", torch, |parts| parts.system)),
+        (any_shared || cards.iter().any(|card| card.windows))
+            .then(|| part("- the system (a guess)", torch, |parts| parts.system)),
         Some(part("- CUDA context", torch, |parts| parts.context)),
         Some(row("PyTorch", &|_| String::new())),
         Some(part("  - libraries", torch, |parts| parts.libraries)),

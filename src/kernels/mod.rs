@@ -6,4 +6,5 @@ pub(crate) mod convolution;
 pub(crate) mod cublas;
 pub(crate) mod cudnn;
 pub(crate) mod layout;
+pub(crate) mod nccl;
 pub(crate) mod reduction;

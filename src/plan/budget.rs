@@ -27,7 +27,11 @@ pub(crate) struct Budget {
 #[derive(Clone, Copy, Debug, Serialize)]
 pub(crate) struct Limit {
     pub total: Bytes,
-    /// The driver's share and the CUDA context.
+    /// Whether `total` is not the card's, but what was seen to be free.
+    pub is_free: bool,
+    /// What Windows keeps.
+    pub system: Bytes,
+    /// The driver's share, the CUDA context and the libraries.
     pub context: Bytes,
     /// What the framework leaves alone.
     pub reserve: Bytes,
@@ -47,36 +51,68 @@ impl Budget {
 
     pub fn new(run: &Run, overhead: &dyn Overhead, card: Option<Card>) -> Result<Self> {
         validate(run, card.as_ref())?;
-        let (architecture, context) = match &card {
-            Some(card) => (card.architecture, card.context()),
-            None => cards::find(cards::TYPICAL).map(|card| (card.architecture, card.context()))?,
+        let on_its_system = |mut card: Card| {
+            card.windows |= run.windows;
+            card
         };
-        let mut budget = Self { card, architecture, context, capacity: run.memory.map(|bytes| bytes.0), limit: None };
-        if let (None, Some(card)) = (run.memory, &budget.card) {
-            let other_processes = run.other_processes.unwrap_or_default();
-            if other_processes.0 > card.total {
-                return Err(Error::option(format!(
-                    "--other-processes {other_processes} is more than the {} that the {} has",
-                    Bytes(card.total),
-                    card.name
-                )));
+        let card = card.map(on_its_system);
+        let like = card.clone().map_or_else(|| cards::find(cards::TYPICAL).map(on_its_system), Ok)?;
+        let added = overhead.added_by(run, &like);
+        let limit = match (run.memory, run.free_memory, &card) {
+            (Some(_), ..) | (None, None, None) => None,
+            (None, None, Some(card)) => Some(Limit::of_card(card, overhead, run)),
+            (None, Some(free), card) => {
+                let seen = Limit::of(like.breakdown_of_free(free.0, overhead), added);
+                // Windows shows more as free than it gives one process, and so do older drivers.
+                let whole = card.as_ref().filter(|card| !card.shared).map(|card| Limit::of_card(card, overhead, run));
+                Some(whole.filter(|whole| whole.left() < seen.left()).unwrap_or(Limit { is_free: true, ..seen }))
             }
-            let Breakdown { total, driver, system, context, libraries, reserve, usable } = card.breakdown(overhead);
-            // On a Jetson the system's share is a guess, and `oom` is sure only if the run overflows without it.
-            budget.capacity = Some((usable.0 + system.0).saturating_sub(other_processes.0));
-            let context = Bytes(driver.0 + context.0 + libraries.0);
-            budget.limit = Some(Limit { total, context, reserve, other_processes });
-        }
-        Ok(budget)
+        };
+        let capacity = limit.map(Limit::left).or(run.memory.map(|bytes| bytes.0));
+        Ok(Self { card, architecture: like.architecture, context: like.context() + added, capacity, limit })
     }
 
     /// Whether the capacity is only a ceiling: the system's RAM, of which an unknown part is free.
     pub fn is_nominal(&self) -> bool {
-        self.limit.is_some() && self.card.as_ref().is_some_and(|card| card.shared)
+        self.limit.is_some_and(|limit| !limit.is_free) && self.card.as_ref().is_some_and(|card| card.shared)
+    }
+
+    pub fn is_on_windows(&self) -> bool {
+        self.card.as_ref().is_some_and(|card| card.windows)
+    }
+}
+
+impl Limit {
+    fn of(parts: Breakdown, added_to_context: u64) -> Self {
+        let Breakdown { total, driver, system, context, libraries, reserve, .. } = parts;
+        let context = Bytes(driver.0 + context.0 + libraries.0 + added_to_context);
+        Self { total, is_free: false, system, context, reserve, other_processes: Bytes(0) }
+    }
+
+    fn of_card(card: &Card, overhead: &dyn Overhead, run: &Run) -> Self {
+        let limit = Self::of(card.breakdown(overhead), overhead.added_by(run, card));
+        // On a Jetson the system's share is a guess, and `oom` is sure only if the run overflows without it.
+        let system = if card.shared { Bytes(0) } else { limit.system };
+        Self { system, other_processes: run.other_processes.unwrap_or_default(), ..limit }
+    }
+
+    fn left(self) -> u64 {
+        let deductions = [self.system, self.context, self.reserve, self.other_processes];
+        deductions.iter().fold(self.total.0, |left, bytes| left.saturating_sub(bytes.0))
     }
 }
 
 fn validate(run: &Run, card: Option<&Card>) -> Result<()> {
+    if run.free_memory.is_some() && (run.memory.is_some() || run.other_processes.is_some()) {
+        return Err(Error::option("--free-memory cannot be used with --memory or --other-processes")
+            .with_hint("what is free already leaves the other processes out; give one of them"));
+    }
+    for (flag, bytes) in [("--other-processes", run.other_processes), ("--free-memory", run.free_memory)] {
+        if let Some((bytes, card)) = bytes.zip(card).filter(|(bytes, card)| bytes.0 > card.total) {
+            let total = Bytes(card.total);
+            return Err(Error::option(format!("{flag} {bytes} is more than the {total} that the {} has", card.name)));
+        }
+    }
     let has_limit = card.is_some() || run.memory.is_some();
     match (run.margin, run.memory, run.other_processes) {
         (Some(margin), ..) if !(0.0..1.0).contains(&margin.0) => {

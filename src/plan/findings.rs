@@ -86,7 +86,7 @@ impl<'a> Evidence<'a> {
     fn shared_memory(&self) -> Option<Finding> {
         let card = self.budget.card.as_ref().filter(|_| self.budget.is_nominal())?;
         let message = format!(
-            "the {} shares its RAM with the system, and only the free part counts: give it with --memory \
+            "the {} shares its RAM with the system, and only the free part counts: give it with --free-memory \
              (`free -h` shows it as available)",
             card.name
         );

@@ -24,7 +24,7 @@ pub(crate) struct SuggestedCard {
 impl Planner<'_> {
     /// The smallest common cards on which the run `fits`, one of each size.
     pub(super) fn smallest_cards(&self, run: &Run, outcome: &Outcome, most: usize) -> Result<Vec<SuggestedCard>> {
-        let run = Run { memory: None, other_processes: None, ..run.clone() };
+        let run = Run { windows: self.budget.is_on_windows(), ..run.without_limit() };
         let mut candidates: Vec<_> = cards::all().iter().filter(|card| card.usual && !card.shared).collect();
         candidates.retain(|card| card.capacity(self.runtime) > outcome.peak.tensors.0);
         candidates.sort_by_key(|card| (card.gb, Reverse(card.architecture)));
@@ -45,7 +45,7 @@ impl Planner<'_> {
                 Entry::Vacant(place) => place.insert(planner.step(&run).ok()).as_ref(),
             };
             if step.is_some_and(|step| planner.fits(&run, step)) {
-                let capacity = Bytes(card.capacity(self.runtime));
+                let capacity = Bytes(planner.budget.capacity.unwrap_or_default());
                 found.push(SuggestedCard { gpu: card.id.clone(), name: card.name.clone(), capacity });
                 last_size = Some(card.gb);
             }

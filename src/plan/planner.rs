@@ -33,7 +33,11 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn allocator(&self, run: &Run, step: &Step) -> Allocator {
-        if step.has_expandable_segments { Allocator::Expandable } else { self.runtime.allocator(run) }
+        match if step.has_expandable_segments { Allocator::Expandable } else { self.runtime.allocator(run) } {
+            // On Windows, PyTorch warns that it has none, and goes on without them.
+            Allocator::Expandable if self.budget.is_on_windows() => Allocator::Caching,
+            allocator => allocator,
+        }
     }
 
     /// A search needs a workload that it can vary.
@@ -53,7 +57,7 @@ impl<'a> Planner<'a> {
                 .with_hint("name one with --gpu (`vramplan gpus` lists them), or give --memory")),
             (Some(card), _) if self.budget.is_nominal() => {
                 Err(Error::option(format!("the {} shares its RAM with the system", card.name))
-                    .with_hint("give the part that is free with --memory; `free -h` shows it as available"))
+                    .with_hint("give the part that is free with --free-memory; `free -h` shows it as available"))
             }
             _ => Ok(()),
         }

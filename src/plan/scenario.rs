@@ -136,10 +136,20 @@ impl Planner<'_> {
         };
         let mut guesses =
             Vec::from_iter(card.note.iter().map(|note| Guess::new("which-card", note).settled_by("--gpu")));
-        let is_limit_given = run.memory.is_some() || run.other_processes.is_some();
+        let is_limit_given = run.gives_limit();
         if let Some(bytes) = card.in_use.filter(|&bytes| bytes > NOTABLE_USE && !is_limit_given).map(Bytes) {
             let text = format!("The card is free, though {bytes} of it is in use now; --other-processes deducts that.");
             guesses.push(Guess::new("card-is-free", text).settled_by("--other-processes"));
+        }
+        if card.shared && run.free_memory.is_some() {
+            let text = "The program's own host memory comes out of the same RAM, so --free-memory is what `free` shows \
+                        once Python, the framework and the data loaders are running.";
+            guesses.push(Guess::new("host-memory", text).settled_by("--free-memory"));
+        }
+        if card.windows {
+            let text = "On Windows and WSL, newer drivers spill into the system's RAM, so a run that does not fit may \
+                        crawl and not fail. PyTorch has no expandable segments there.";
+            guesses.push(Guess::new("windows", text));
         }
         guesses
     }

@@ -79,7 +79,7 @@ impl Planner<'_> {
         match self.outcome(run) {
             Ok(outcome) => Ok(SweepRun {
                 reason: (outcome.verdict == Some(Verdict::Unknown)).then(|| match &outcome.step.gaps[..] {
-                    [] => "the card shares its RAM with the system: give the free part with --memory".to_owned(),
+                    [] => "the card shares its RAM with the system: give the free part with --free-memory".to_owned(),
                     gaps => Gap::describe_all(gaps),
                 }),
                 batch: outcome.step.extent.batch,

@@ -22,7 +22,7 @@ const FEATURES: [(&str, &str, Cost); 9] = [
     ),
     (
         "cudnn-benchmark",
-        "cudnn.benchmark is on, and may pick plans with larger workspaces than those counted",
+        "cudnn.benchmark picks the usual plans, though timings vary; `reserved` includes its trials",
         SMALL_MARGIN,
     ),
     ("cudnn-disabled", "cuDNN is off, and the buffers of PyTorch's own convolutions are not counted", WIDE_MARGIN),

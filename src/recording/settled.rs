@@ -10,6 +10,8 @@ pub(super) fn refuse(run: &Run) -> Result<()> {
         size: run.size.clone(),
         gpu: run.gpu.clone(),
         memory: run.memory,
+        free_memory: run.free_memory,
+        windows: run.windows,
         other_processes: run.other_processes,
         margin: run.margin,
         conv_workspace: run.conv_workspace,

@@ -10,15 +10,14 @@ use super::format::{self, Block, Computes, Convolution, Kernel};
 use super::read::{Recording, Word};
 use crate::cards::Architecture;
 use crate::error::Result;
-use crate::kernels::convolution::ConvolutionCall;
+use crate::kernels::convolution::{ConvolutionCall, Plans};
+use crate::kernels::cublas::Lifetime;
+use crate::kernels::cudnn::Pass;
 use crate::kernels::layout::{Format, Layout};
 use crate::kernels::{cublas, reduction};
 use crate::run::{ConvWorkspace, Run};
 use crate::trace::{self, Activity, BlockId, BufferId, Kind, LayerId, Phase, Site, Sites, Trace, TraceWriter};
 use crate::units::DType;
-
-/// Before this version PyTorch kept cuBLAS's workspace for good, one for each thread (pull request 194311).
-const FIRST_TO_FREE_CUBLAS_WORKSPACE: (u32, u32) = (2, 16);
 
 const MOST_ROLES: usize = 1024;
 const MOST_ROLE_BYTES: usize = 40;
@@ -35,11 +34,12 @@ const DTYPES: [DType; 16] = {
 impl Recording {
     pub(super) fn trace(&self, run: &Run, architecture: Architecture) -> Result<Trace> {
         let document = &self.document;
+        let workspaces = if self.has_feature("cudnn-disabled") { ConvWorkspace::None } else { run.conv_workspace };
         let mut replay = Replay {
             writer: TraceWriter::default(),
             architecture,
-            counts_workspaces: run.conv_workspace != ConvWorkspace::None && !self.has_feature("cudnn-disabled"),
-            keeps_cublas_workspace: self.pytorch_version() < FIRST_TO_FREE_CUBLAS_WORKSPACE,
+            plans: Plans::new(workspaces, self.has_feature("cudnn-benchmark"), architecture),
+            keeps_cublas_workspace: document.pytorch.parse().map(Lifetime::in_pytorch) != Ok(Lifetime::PerCall),
             has_cublas_workspace: [false; 2],
         };
         let described: Vec<_> = document.blocks.iter().map(|block| (dtype(&block.1), role(&block.4))).collect();
@@ -77,11 +77,6 @@ impl Recording {
         replay.writer.finish(Arc::new(self.sites()))
     }
 
-    fn pytorch_version(&self) -> (u32, u32) {
-        let mut numbers = self.document.pytorch.split('.').map(|number| number.parse().unwrap_or(0));
-        (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
-    }
-
     /// A layer for each place and then for each growth, and a block for each module that holds others.
     fn sites(&self) -> Sites {
         let document = &self.document;
@@ -116,7 +111,7 @@ impl Recording {
 struct Replay {
     writer: TraceWriter,
     architecture: Architecture,
-    counts_workspaces: bool,
+    plans: Plans,
     keeps_cublas_workspace: bool,
     /// For the program's thread, and for the one that runs backward passes.
     has_cublas_workspace: [bool; 2],
@@ -134,10 +129,10 @@ impl Replay {
 
     fn run_kernel(&mut self, kernel: &Kernel) {
         match kernel {
-            Kernel::Convolution(call) if self.counts_workspaces => {
-                self.borrow(call.workspace(self.architecture), Kind::Workspace, "cuDNN workspace");
+            Kernel::Convolution(call) => {
+                let (trial, workspace) = call.run(&mut self.plans);
+                self.writer.run_cudnn(trial, workspace);
             }
-            Kernel::Convolution(_) => {}
             Kernel::Product { adds_bias } => {
                 let thread = usize::from(self.writer.activity.phase == Phase::Backward);
                 if self.keeps_cublas_workspace && !std::mem::replace(&mut self.has_cublas_workspace[thread], true) {
@@ -165,7 +160,7 @@ impl Replay {
 }
 
 impl Convolution {
-    fn workspace(&self, architecture: Architecture) -> u64 {
+    fn run(&self, plans: &mut Plans) -> (Option<u64>, u64) {
         let format = if self.channels_last { Format::ChannelsLast } else { Format::Contiguous };
         let call = ConvolutionCall {
             input: &Layout::dense(&self.input, format),
@@ -177,12 +172,12 @@ impl Convolution {
             transposed: self.transposed,
             dtype: dtype(&self.dtype),
         };
-        let plan = call.plan(architecture);
-        match self.computes {
-            Computes::Output => plan.forward,
-            Computes::InputGradient => plan.input_gradient,
-            Computes::WeightGradient => plan.weight_gradient,
-        }
+        let pass = match self.computes {
+            Computes::Output => Pass::Forward,
+            Computes::InputGradient => Pass::InputGradient,
+            Computes::WeightGradient => Pass::WeightGradient,
+        };
+        plans.run(&plans.plan(&call), pass)
     }
 }
 

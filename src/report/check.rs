@@ -64,7 +64,7 @@ pub(crate) fn headline(report: &Report) -> String {
         Some(Verdict::Oom) => format!("Needs {allocated}, more than {room}."),
         Some(Verdict::Unknown) => {
             match report.findings.iter().filter(|finding| finding.rule == "unknown-operator").count() {
-                0 => format!("Needs {need}, and how much of the shared RAM is free is not known: give --memory."),
+                0 => format!("Needs {need}, and how much of the shared RAM is free is not known: give --free-memory."),
                 1 => format!("1 node could not be analysed. The rest needs {need}, which is only a lower bound."),
                 count => {
                     format!("{count} nodes could not be analysed. The rest needs {need}, which is only a lower bound.")

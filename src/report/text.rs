@@ -132,11 +132,15 @@ pub(super) fn limit(scenario: &Scenario) -> Option<String> {
     let source = match (scenario.limit, &scenario.gpu) {
         (Some(limit), _) => {
             let reserve = format!("that {} leaves free", scenario.run.framework_name);
-            let deductions =
-                [(limit.context, "context"), (limit.reserve, &reserve), (limit.other_processes, "other processes")];
+            let deductions = [
+                (limit.system, "for Windows"),
+                (limit.context, "context"),
+                (limit.reserve, &reserve),
+                (limit.other_processes, "other processes"),
+            ];
+            let total = format!(" = {} {}", limit.total, if limit.is_free { "free" } else { "on the card" });
             let terms = deductions.iter().filter(|(bytes, _)| *bytes > Bytes(0));
-            terms
-                .fold(format!(" = {} on the card", limit.total), |sum, (bytes, what)| format!("{sum} - {bytes} {what}"))
+            terms.fold(total, |sum, (bytes, what)| format!("{sum} - {bytes} {what}"))
         }
         (None, Some(gpu)) => format!(" from --memory, with the kernels of the {gpu}"),
         (None, None) => " from --memory".to_owned(),

@@ -10,6 +10,9 @@ impl Run {
     /// The optimizer and the loss are let through in inference, where shared defaults often set them.
     pub(crate) fn refuse_unused(&self, runtime: &str, understood: &[&str]) -> Result<()> {
         let particular = [
+            ("--framework-version", self.framework_version.is_some()),
+            ("--cudnn-benchmark", self.cudnn_benchmark),
+            ("--torch-compile", self.torch_compile),
             ("--channels-last", self.channels_last),
             ("--weight-decay", self.weight_decay),
             ("--ddp", self.ddp),
@@ -50,6 +53,16 @@ impl Run {
         ];
         let ignored = given(training).filter(|_| self.mode == Mode::Infer);
         ignored.map(|flag| format!("{flag} changes nothing with --mode infer")).collect()
+    }
+
+    /// The same run on a whole card, to itself.
+    pub(crate) fn without_limit(&self) -> Self {
+        Self { memory: None, free_memory: None, other_processes: None, ..self.clone() }
+    }
+
+    /// Whether it says how much of the card there is for it.
+    pub(crate) fn gives_limit(&self) -> bool {
+        self.memory.or(self.free_memory).or(self.other_processes).is_some()
     }
 
     /// The run that gives the validation pass its shapes, if there is such a pass.

@@ -11,7 +11,7 @@ pub(crate) use change::{Change, Setting};
 pub use choices::{
     Activations, ConvWorkspace, FoldedNorm, Framework, InputLayout, Keras, Loss, Mode, Optimizer, Precision,
 };
-pub use values::{InputShape, Share, Size};
+pub use values::{InputShape, Share, Size, Version};
 
 use crate::units::Bytes;
 
@@ -47,6 +47,14 @@ pub struct Run {
     /// What the framework's allocator may use, such as 10GiB. Nothing more is deducted
     #[arg(long, value_name = "SIZE", help_heading = CARD)]
     pub memory: Option<Bytes>,
+
+    /// What nvidia-smi or, on a Jetson, `free` shows as free. The context and the framework's reserve come off it
+    #[arg(long, value_name = "SIZE", conflicts_with_all = ["memory", "other_processes"], help_heading = CARD)]
+    pub free_memory: Option<Bytes>,
+
+    /// The card runs under Windows or WSL, which keep more of it [default: as this machine's card does]
+    #[arg(long, help_heading = CARD)]
+    pub windows: bool,
 
     /// Memory on the card that a desktop or other processes hold
     #[arg(long, value_name = "SIZE", conflicts_with = "memory", help_heading = CARD)]
@@ -107,6 +115,18 @@ pub struct Run {
     /// The size of a validation pass between training steps [default with --val-batch: --size]
     #[arg(long, value_name = "SIZE", help_heading = TRAINING)]
     pub val_size: Option<Size>,
+
+    /// PyTorch's release, from 1.6 on, such as 1.12 [default: the newest that is modelled]
+    #[arg(long, value_name = "VERSION", help_heading = PYTORCH)]
+    pub framework_version: Option<Version>,
+
+    /// torch.backends.cudnn.benchmark is True
+    #[arg(long, help_heading = PYTORCH)]
+    pub cudnn_benchmark: bool,
+
+    /// The model runs under torch.compile. The figures stay those of eager mode, with a wider margin
+    #[arg(long, help_heading = PYTORCH)]
+    pub torch_compile: bool,
 
     /// The model and its input use torch.channels_last
     #[arg(long, help_heading = PYTORCH)]

@@ -23,6 +23,20 @@ pub struct InputShape {
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub struct Share(pub f64);
 
+/// A release of a framework, without its patch number: `1.12`, `2.6`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version {
+    major: u32,
+    minor: u32,
+}
+
+impl Version {
+    /// `Version::new(1, 12)` is 1.12.
+    pub const fn new(major: u32, minor: u32) -> Self {
+        Self { major, minor }
+    }
+}
+
 pub(crate) fn positive(text: &str) -> Result<u64, String> {
     text.trim()
         .parse()
@@ -56,6 +70,25 @@ impl FromStr for InputShape {
         text.rsplit_once('=')
             .and_then(|(name, shape)| Some(Self { name: name.to_owned(), shape: axes(shape)? }))
             .ok_or_else(|| format!("'{text}' is not an input's shape; write it like image=2x3x512x512"))
+    }
+}
+
+impl FromStr for Version {
+    type Err = String;
+
+    /// It takes `torch.__version__` as it is: `2.6.0+cu124`.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut numbers = text.trim().trim_start_matches('v').split(['.', '+']).map(|number| number.parse().ok());
+        let numbers = numbers.next().flatten().zip(numbers.next().flatten());
+        numbers
+            .map(|(major, minor)| Self { major, minor })
+            .ok_or_else(|| format!("'{text}' is not a version; write it like 1.12 or 2.6"))
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{}.{}", self.major, self.minor))
     }
 }
 
@@ -94,6 +127,15 @@ mod tests {
     #[test]
     fn an_input_name_may_hold_an_equals_sign() {
         assert_eq!("a=b=2x3".parse(), Ok(InputShape { name: "a=b".into(), shape: vec![2, 3] }));
+    }
+
+    #[test]
+    fn versions_compare_as_numbers() {
+        assert_eq!("2.6.0+cu124".parse(), Ok(Version::new(2, 6)));
+        assert!("1.10".parse::<Version>().unwrap() > "1.9.1".parse().unwrap());
+        for text in ["", "2", "2.x", "latest", "-1.2"] {
+            assert!(text.parse::<Version>().is_err(), "{text}");
+        }
     }
 
     #[test]

@@ -50,6 +50,9 @@ pub(crate) enum Placement {
     Block,
     /// It lies in the block that is allocated next, so the allocator never sees it.
     InBlock,
+    /// It is a request that is halved until it fits, and the allocator's cache is emptied after it. Only `reserved`
+    /// shows it.
+    Trial,
 }
 
 /// A piece of memory.

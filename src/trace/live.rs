@@ -26,7 +26,7 @@ impl Level<'_> {
 
 impl Trace {
     /// The level after each event, in `groups` separate sums. A buffer with no group is not counted, and
-    /// nor is a block, whose contents are.
+    /// nor is a trial, or a block, whose contents are.
     pub fn levels_by(
         &self,
         groups: usize,
@@ -36,7 +36,8 @@ impl Trace {
         self.events.iter().enumerate().map(move |(event, &action)| {
             let (Event::Allocate(id) | Event::Free(id)) = action;
             let (buffer, allocates) = (self.buffer(id), action == Event::Allocate(id));
-            let group = group_of(id, buffer).filter(|_| buffer.placement != Placement::Block);
+            let group =
+                group_of(id, buffer).filter(|_| !matches!(buffer.placement, Placement::Block | Placement::Trial));
             // The writer refuses a trace whose buffers could add up past 64 bits.
             let apply = |sum: u64| if allocates { sum + buffer.bytes } else { sum - buffer.bytes };
             let mut in_group = 0;

@@ -79,6 +79,19 @@ impl TraceWriter {
         self.record(Event::Free(id));
     }
 
+    /// Writes what a call of cuDNN takes and frees again: the buffer in which it times its plans, and its workspace.
+    pub fn run_cudnn(&mut self, trial: Option<u64>, workspace: u64) {
+        if let Some(bytes) = trial {
+            let id = self.allocate(&[bytes], DType::Uint8, Kind::Workspace, "buffer for cuDNN's trials");
+            self.buffer_mut(id).placement = Placement::Trial;
+            self.free(id);
+        }
+        if workspace > 0 {
+            let id = self.allocate(&[workspace], DType::Uint8, Kind::Workspace, "cuDNN workspace");
+            self.free(id);
+        }
+    }
+
     pub fn buffer_mut(&mut self, id: BufferId) -> &mut Buffer {
         &mut self.trace.buffers[id]
     }

@@ -66,3 +66,58 @@ fn detection_asks_nvidia_smi() {
         assert_eq!(detect(script, visible).status.code(), Some(2), "{script} {visible}");
     }
 }
+
+fn check(args: &[&str]) -> crate::common::Ran {
+    let run = ["check", "models/unet.onnx", "--size", "512", "--format", "json"];
+    crate::common::vramplan(&[&run, args].concat())
+}
+
+fn capacity(args: &[&str]) -> u64 {
+    check(args).json()["capacity"].as_u64().unwrap()
+}
+
+#[test]
+fn the_context_and_the_reserve_come_off_what_is_free() {
+    let card = &listed(&gpus(&["jetson-orin-nano", "--format", "json"]).output().unwrap())[0];
+    for (framework, parts) in [("pytorch", ["context", "libraries"]), ("tensorflow", ["context", "reserve"])] {
+        let held: u64 = parts.iter().map(|part| card[framework][part].as_u64().unwrap()).sum();
+        let args = ["--gpu", "jetson-orin-nano", "--free-memory", "4GiB", "--framework", framework];
+        assert_eq!(capacity(&args), (4 << 30) - held);
+    }
+    assert_eq!(capacity(&["--gpu", "t4", "--free-memory", "15GiB"]), capacity(&["--gpu", "t4"]));
+    assert!(capacity(&["--free-memory", "4GiB"]) < (4 << 30) - (200 << 20));
+    check(&["--gpu", "t4", "--free-memory", "16GiB"]).refused(&["--free-memory", "more than"]);
+    check(&["--free-memory", "4GiB", "--memory", "4GiB"]).refused(&["--free-memory", "--memory"]);
+}
+
+#[test]
+fn a_jetson_gets_a_verdict_once_its_free_memory_is_known() {
+    let on_board = |more: &[&str]| check(&[&["--gpu", "jetson-orin-nano", "--margin", "0"], more].concat()).json();
+    let unknown = on_board(&[]);
+    assert_eq!(unknown["verdict"], "unknown");
+    assert!(unknown["findings"][0]["message"].as_str().unwrap().contains("--free-memory"));
+    assert_eq!(on_board(&["--free-memory", "5GiB"])["verdict"], "fits");
+    // The allocator alone would just get through in this much.
+    let reserved = unknown["peak"]["reserved"].to_string();
+    assert_eq!(on_board(&["--memory", &reserved])["verdict"], "fits");
+    assert_eq!(on_board(&["--free-memory", &unknown["peak"]["allocated"].to_string()])["verdict"], "oom");
+}
+
+#[test]
+fn windows_keeps_more_and_has_no_expandable_segments() {
+    assert_eq!(capacity(&["--gpu", "rtx3070"]) - capacity(&["--gpu", "rtx3070", "--windows"]), 830 << 20);
+    let unet = |more: &[&str]| check(&[&["--gpu", "rtx3070", "--batch", "8"], more].concat()).json();
+    let offers_them = |report: Value| report["remedies"].to_string().contains("--expandable-segments");
+    assert!(offers_them(unet(&[])) && !offers_them(unet(&["--windows"])));
+    assert_eq!(unet(&["--windows", "--expandable-segments"])["peak"], unet(&["--windows"])["peak"]);
+}
+
+#[test]
+fn nccl_and_eagerly_loaded_kernels_come_off_the_card() {
+    let less = |gpu, more: &[&str]| (capacity(&["--gpu", gpu]) - capacity(&[&["--gpu", gpu], more].concat())) >> 20;
+    assert_eq!((less("h100", &["--ddp"]), less("l40s", &["--ddp"])), (1400, 150));
+    assert_eq!(less("rtx3090", &["--framework-version", "1.13"]), 0);
+    // PyTorch 1.8.2 held 1687 MiB on this card, beside the driver's 453.
+    let report = check(&["--gpu", "rtx3090", "--framework-version", "1.8"]).json();
+    assert!((report["limit"]["context"].as_u64().unwrap() >> 20).abs_diff(1687 + 453) < 20);
+}

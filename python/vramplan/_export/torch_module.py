@@ -38,6 +38,10 @@ def export(model: Any, given: dict[str, Any], example: Any, size: Size | None) -
     if any(map(nn.parameter.is_lazy, _tensors(module))):
         raise ExportError(f"{type(module).__name__} has lazy layers; run it once first")
     options = {**torch_options.of(module), "ddp": is_distributed, "batch": 1}
+    if str(given.get("framework") or "pytorch").lower() in ("pytorch", "torch"):
+        options |= torch_options.of_process(model)
+    else:
+        options = {"precision": options["precision"], "batch": 1}
     is_training = given.get("mode") not in ("infer", "inference", "eval")
     failures: list[Exception] = []
     for attempt, inputs in itertools.product(ATTEMPTS, _inputs(module, given, example, size)):

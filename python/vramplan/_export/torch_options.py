@@ -31,6 +31,21 @@ def of(module: Any) -> dict[str, Any]:
     }
 
 
+def of_process(model: Any) -> dict[str, Any]:
+    """What the caller's PyTorch is, and how it has been set up. `model` is as it was given, in all its wrappers."""
+    return {
+        "framework_version": ".".join(torch.__version__.split(".")[:2]),
+        "cudnn_benchmark": bool(torch.backends.cudnn.benchmark),
+        "torch_compile": any(map(_is_compiled, model.modules())),
+    }
+
+
+def _is_compiled(module: Any) -> bool:
+    """By `torch.compile(module)`, by `module.compile()`, or by decorating its `forward`."""
+    wraps = hasattr(module, "_orig_mod") or getattr(module, "_compiled_call_impl", None) is not None
+    return wraps or hasattr(module.forward, "_torchdynamo_orig_callable")
+
+
 def frozen(module: Any, used: set[str], prefix: str = "") -> list[str]:
     """The fewest names that cover the untrained tensors among those that the graph uses."""
     tensors = [*module.named_parameters(prefix, recurse=False), *module.named_buffers(prefix, recurse=False)]

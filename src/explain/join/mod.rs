@@ -103,8 +103,7 @@ fn settings(model: &Model, given: &Run, failure: &Failure, inferred: &mut Vec<St
         Source::Unknown | Source::OnnxRuntime => None,
     };
     run.framework = run.framework.or(logged);
-    if let Some(room) = room(failure).filter(|&room| room > 0 && run.memory.is_none() && run.other_processes.is_none())
-    {
+    if let Some(room) = room(failure).filter(|&room| room > 0 && !run.gives_limit()) {
         run.memory = Some(Bytes(room));
         inferred.push(format!("The limit is the {} that the log shows could be had.", Bytes(room)));
     }

@@ -5,13 +5,15 @@ use crate::units::spell;
 
 /// The arguments to add, and the options to drop first, to turn one run into another.
 pub(super) fn between(before: &Run, after: &Run) -> (Vec<String>, Vec<&'static str>) {
-    fn settings(run: &Run) -> [(&'static str, Vec<String>); 15] {
+    fn settings(run: &Run) -> [(&'static str, Vec<String>); 17] {
         let one = |value: Option<String>| Vec::from_iter(value);
         let number = |value: Option<u64>| one(value.map(|value| value.to_string()));
         let switch = |on: bool| one(on.then(String::new));
         [
             ("--gpu", one(run.gpu.clone())),
             ("--memory", number(run.memory.map(|bytes| bytes.0))),
+            ("--free-memory", number(run.free_memory.map(|bytes| bytes.0))),
+            ("--windows", switch(run.windows)),
             ("--other-processes", number(run.other_processes.map(|bytes| bytes.0))),
             ("--batch", number(run.batch)),
             ("--accumulate", number(run.accumulate)),

@@ -104,7 +104,7 @@ impl Planner<'_> {
 
     fn larger_card(&self, run: &Run, outcome: &Outcome) -> Result<Option<Remedy>> {
         let Some(card) = self.smallest_cards(run, outcome, 1)?.pop() else { return Ok(None) };
-        let changed = Run { gpu: Some(card.gpu), memory: None, other_processes: None, ..run.clone() };
+        let changed = Run { gpu: Some(card.gpu), windows: self.budget.is_on_windows(), ..run.without_limit() };
         let after = Planner::new(self.workload, &changed)?.outcome(&changed)?;
         let (flags, without) = flags::between(run, &changed);
         Ok(after.verdict.map(|verdict| Remedy {

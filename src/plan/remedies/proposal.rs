@@ -66,6 +66,7 @@ impl Proposer<'_> {
     fn change(&self, setting: Setting, run: &Run) -> Result<Option<Change>> {
         let is_training = self.mode == Mode::Train;
         Ok(match setting {
+            Setting::ExpandableSegments if self.planner.budget.is_on_windows() => None,
             Setting::ExpandableSegments => (!run.expandable_segments).then_some(Change::ExpandableSegments),
             Setting::MemoryGrowth => run.memory_growth.then_some(Change::NoMemoryGrowth),
             Setting::FitArrays => (!run.fit_array.is_empty()).then_some(Change::StreamData),

@@ -1,13 +1,24 @@
 //! What a simulated PyTorch step takes for granted about the model's code.
 
+use super::release::{NEWEST, Release};
 use crate::guess::{Cost, Guess, OtherReading};
-use crate::run::{Activations, Mode};
+use crate::kernels::nccl;
+use crate::run::{Activations, ConvWorkspace, Mode};
 use crate::runtime::contract::Job;
 use crate::trace::{Phase, Trace};
+use crate::units::Bytes;
 
 /// Without gradients the peak depends on how long the model's own variables live, which no export
 /// records. This share is measured in docs/accuracy.md.
 const UNSEEN_VARIABLES_MARGIN: f64 = 0.2;
+
+/// Which plan wins a timing cannot be known, and the plans of an older cuDNN cannot be asked for. timm's published
+/// runs have both doubts, and the worst of its failures needs 12% in all.
+const TIMED_PLANS_MARGIN: f64 = 0.05;
+const OLD_PLANS_MARGIN: f64 = 0.05;
+
+/// An allowance, not a measurement: as much again as is kept for everything else.
+const COMPILED_MARGIN: f64 = 0.05;
 
 /// `saves_by_overwriting` says that an activation ran in place, and would otherwise have kept its input.
 pub(super) fn of(job: &Job<'_>, trace: &Trace, saves_by_overwriting: bool) -> Vec<Guess> {
@@ -24,9 +35,26 @@ pub(super) fn of(job: &Job<'_>, trace: &Trace, saves_by_overwriting: bool) -> Ve
         guesses.push(Guess::new("variable-lifetimes", text).costing(Cost::Margin(UNSEEN_VARIABLES_MARGIN)));
     }
     if job.run.ddp {
-        let text =
-            "NCCL's buffers lie outside the allocator and are not counted (allow for them with --other-processes)";
-        guesses.push(Guess::new("nccl", text).settled_by("--other-processes"));
+        let bytes = Bytes(nccl::buffers(job.architecture));
+        let text = format!("NCCL holds {bytes} outside the allocator, as between the cards of one machine");
+        guesses.push(Guess::new("nccl", text));
+    }
+    if job.run.cudnn_benchmark && job.run.conv_workspace == ConvWorkspace::Auto {
+        let text = "cudnn.benchmark picks the usual plans, though timings vary; `reserved` includes its trials, \
+                    which take less if less is free";
+        guesses.push(Guess::new("timed-plans", text).costing(Cost::Margin(TIMED_PLANS_MARGIN)));
+    }
+    if Release::of(job.run).is_before(2, 0) && job.run.conv_workspace == ConvWorkspace::Auto {
+        let text = "the older cuDNN of this release asks for the workspaces that cuDNN 9 does";
+        guesses.push(Guess::new("old-plans", text).costing(Cost::Margin(OLD_PLANS_MARGIN)));
+    }
+    if job.run.torch_compile {
+        let text = "torch.compile is not modelled, so these are the figures of eager mode; compiling mostly saves \
+                    memory, but its layout copies and CUDA graphs can cost more";
+        guesses.push(Guess::new("torch-compile", text).costing(Cost::Margin(COMPILED_MARGIN)));
+    }
+    if let Some(version) = job.run.framework_version.filter(|&version| version > NEWEST) {
+        guesses.push(Guess::new("newer-release", format!("PyTorch {version} behaves as {NEWEST} does")));
     }
     guesses
 }

@@ -9,6 +9,7 @@ mod ops;
 mod optimizer;
 mod program;
 mod refusals;
+mod release;
 mod repeat;
 mod tensor;
 mod torch;
@@ -19,7 +20,9 @@ use super::contract::{Job, Runtime, Simulation};
 use crate::allocator::Allocator;
 use crate::cards::{Architecture, Card, Overhead};
 use crate::error::Result;
+use crate::kernels::nccl;
 use crate::run::{Change, Mode, Precision, Run};
+use release::Release;
 use training::Session;
 
 /// The first cards with bfloat16 kernels.
@@ -39,6 +42,10 @@ impl Overhead for PyTorch {
     fn reserve(&self, _card: &Card, _free: u64) -> u64 {
         0
     }
+
+    fn added_by(&self, run: &Run, card: &Card) -> u64 {
+        Release::of(run).eager_kernels(card) + if run.ddp { nccl::buffers(card.architecture) } else { 0 }
+    }
 }
 
 impl Runtime for PyTorch {
@@ -51,10 +58,20 @@ impl Runtime for PyTorch {
     }
 
     fn options(&self) -> &'static [&'static str] {
-        &["--channels-last", "--weight-decay", "--ddp", "--expandable-segments", "--activations"]
+        &[
+            "--framework-version",
+            "--cudnn-benchmark",
+            "--torch-compile",
+            "--channels-last",
+            "--weight-decay",
+            "--ddp",
+            "--expandable-segments",
+            "--activations",
+        ]
     }
 
     fn simulate(&self, job: &Job<'_>) -> Result<Simulation> {
+        Release::of(job.run).admit(job.run)?;
         refusals::check(job)?;
         let mut session = Session::start(job)?;
         session.run(self.copies_steps);

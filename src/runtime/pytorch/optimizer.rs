@@ -1,6 +1,8 @@
 //! The optimizers' state and temporaries (torch/optim). On CUDA they default to `foreach`, which holds
-//! each temporary for all parameters at once.
+//! each temporary for all parameters at once. Before PyTorch 2.0 they update one parameter after another.
 
+use super::autograd::Leaf;
+use super::release::Release;
 use super::tensor::Tensor;
 use super::torch::Torch;
 use crate::error::{Error, Result};
@@ -37,9 +39,48 @@ fn needs(optimizer: Optimizer) -> Needs {
     Needs { state, temporaries, with_decay, can_fuse }
 }
 
+/// The temporaries of an update.
+#[derive(Clone, Copy)]
+enum Update {
+    /// So many for every parameter at once.
+    Foreach(usize),
+    /// For each parameter in turn: some that are gone within a line, and some whose names hold them until the next
+    /// parameter's replace them.
+    OneByOne { decays: bool, passing: usize, named: usize },
+}
+
+impl Update {
+    fn of(run: &Run, release: Release) -> Self {
+        let Needs { temporaries, with_decay, .. } = needs(run.optimizer);
+        let decays = run.weight_decay && !matches!(run.optimizer, Optimizer::Adamw | Optimizer::Lion);
+        let one_by_one = |passing, named| Self::OneByOne { decays, passing, named };
+        let foreach_and_decay = |temporaries: usize| Self::Foreach(temporaries + usize::from(decays));
+        match run.optimizer {
+            _ if run.fused_optimizer => Self::Foreach(0),
+            optimizer if release.updates_one_by_one() => match optimizer {
+                Optimizer::Sgd | Optimizer::SgdMomentum => one_by_one(0, 0),
+                Optimizer::SgdNesterov | Optimizer::Lion => one_by_one(1, 0),
+                Optimizer::Rmsprop | Optimizer::RmspropMomentum | Optimizer::Adagrad => one_by_one(0, 1),
+                Optimizer::Adam | Optimizer::Adamw | Optimizer::Amsgrad | Optimizer::Nadam => one_by_one(1, 1),
+                Optimizer::Adadelta => one_by_one(0, 2),
+                Optimizer::Adamax => one_by_one(1, 2),
+                Optimizer::Radam => one_by_one(2, 2),
+            },
+            // Its `foreach` form had a loop over the parameters in it.
+            Optimizer::Adamax if release.is_before(2, 3) => Self::OneByOne { decays: false, passing: 1, named: 2 },
+            // The first `foreach` forms made a new list where later ones work in place.
+            Optimizer::Adam | Optimizer::Adamw | Optimizer::Amsgrad | Optimizer::Nadam if release.is_before(2, 1) => {
+                foreach_and_decay(2)
+            }
+            Optimizer::Adagrad | Optimizer::Radam if release.is_before(2, 1) => foreach_and_decay(3),
+            _ => Self::Foreach(if run.weight_decay { with_decay } else { temporaries }),
+        }
+    }
+}
+
 pub(super) struct Stepper {
     roles: &'static [&'static str],
-    temporaries: usize,
+    update: Update,
     /// A fused optimizer with a step counter keeps one for each parameter on the card.
     counts_on_card: bool,
     state: Option<Vec<Tensor>>,
@@ -47,16 +88,15 @@ pub(super) struct Stepper {
 
 impl Stepper {
     pub fn new(torch: &Torch, run: &Run) -> Result<Self> {
-        let Needs { state, temporaries, with_decay, can_fuse } = needs(run.optimizer);
+        let Needs { state, can_fuse, .. } = needs(run.optimizer);
         if run.fused_optimizer && !can_fuse {
             return Err(Error::option(format!("PyTorch has no fused {}", run.optimizer))
                 .with_hint("leave out --fused-optimizer, or choose sgd, adam, adamw or adagrad"));
         }
-        let temporaries = if run.weight_decay { with_decay } else { temporaries };
         let is_sgd = matches!(run.optimizer, Optimizer::Sgd | Optimizer::SgdMomentum | Optimizer::SgdNesterov);
         let mut stepper = Self {
             roles: state,
-            temporaries: if run.fused_optimizer { 0 } else { temporaries },
+            update: Update::of(run, torch.release),
             counts_on_card: run.fused_optimizer && !is_sgd,
             state: None,
         };
@@ -71,10 +111,26 @@ impl Stepper {
         if self.state.is_none() {
             self.state = Some(self.new_state(torch));
         }
-        let mut temporaries = Vec::with_capacity(self.temporaries * torch.leaves.len());
-        for leaf in (0..self.temporaries).flat_map(|_| &torch.leaves).filter(|leaf| leaf.grad.is_some()) {
+        let trained = || torch.leaves.iter().filter(|leaf| leaf.grad.is_some());
+        let temporary = |leaf: &Leaf| {
             torch.work_on(leaf.layer, "optimizer.step");
-            temporaries.push(torch.allocate(leaf.layout.clone(), leaf.dtype, Kind::Optimizer, "optimizer temporary"));
+            torch.allocate(leaf.layout.clone(), leaf.dtype, Kind::Optimizer, "optimizer temporary")
+        };
+        let mut held = Vec::new();
+        match self.update {
+            Update::Foreach(lists) => held.extend((0..lists).flat_map(|_| trained()).map(temporary)),
+            Update::OneByOne { decays, passing, named } => {
+                for leaf in trained() {
+                    let _decayed = decays.then(|| temporary(leaf));
+                    let _passing: Vec<_> = (0..passing).map(|_| temporary(leaf)).collect();
+                    for name in 0..named {
+                        match held.get_mut(name) {
+                            Some(last) => *last = temporary(leaf),
+                            None => held.push(temporary(leaf)),
+                        }
+                    }
+                }
+            }
         }
         torch.work_on(None, "optimizer.step");
     }

@@ -1,21 +1,27 @@
 //! The state of the simulated framework, and the calls that every operation is built from.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
 use smallvec::smallvec;
 
 use super::autograd::{Edge, Leaf, Node};
+use super::release::Release;
 use super::tensor::Tensor;
 use crate::cards::Architecture;
+use crate::kernels::convolution::Plans;
 use crate::kernels::layout::{Format, Layout};
+use crate::run::Run;
 use crate::trace::{Activity, Kind, LayerId, Mark, Phase, TraceWriter};
 use crate::units::DType;
 
 pub(super) struct Torch {
     pub writer: Rc<RefCell<TraceWriter>>,
     pub architecture: Architecture,
-    pub conv_workspaces: bool,
+    pub release: Release,
+    pub plans: Plans,
+    /// Those of cuBLAS's workspaces that last: the forward pass's, and the backward pass's.
+    pub cublas_workspaces: [OnceCell<Tensor>; 2],
     /// `model.train()`.
     pub training: bool,
     pub grad_enabled: bool,
@@ -28,11 +34,13 @@ pub(super) struct Torch {
 }
 
 impl Torch {
-    pub fn new(writer: TraceWriter, architecture: Architecture, conv_workspaces: bool) -> Self {
+    pub fn new(writer: TraceWriter, architecture: Architecture, run: &Run) -> Self {
         Self {
             writer: Rc::new(RefCell::new(writer)),
             architecture,
-            conv_workspaces,
+            release: Release::of(run),
+            plans: Plans::new(run.conv_workspace, run.cudnn_benchmark, architecture),
+            cublas_workspaces: Default::default(),
             training: false,
             grad_enabled: false,
             autocast: None,

@@ -8,9 +8,10 @@ use super::tensor::Tensor;
 use super::torch::Torch;
 use super::{loss, weights};
 use crate::error::{Error, Result};
+use crate::kernels::cublas::Lifetime;
 use crate::kernels::layout::{Format, Layout};
 use crate::network::{Binary, TensorId};
-use crate::run::{ConvWorkspace, Mode, Precision};
+use crate::run::{Mode, Precision};
 use crate::runtime::Job;
 use crate::shape::Shapes;
 use crate::trace::{Activity, Kind, Mark, Phase, TraceWriter};
@@ -67,11 +68,8 @@ impl<'a> Session<'a> {
             Precision::Fp16 => (DType::Float16, None),
             Precision::Bf16 => (DType::Bfloat16, None),
         };
-        let mut torch = Torch::new(
-            TraceWriter::with_room(BUFFERS_PER_LAYER * network.layers.len()),
-            job.architecture,
-            run.conv_workspace == ConvWorkspace::Auto,
-        );
+        let mut torch =
+            Torch::new(TraceWriter::with_room(BUFFERS_PER_LAYER * network.layers.len()), job.architecture, run);
         let weights = weights::upload(&mut torch, job, float, &network.frozen(&run.freeze)?);
         if !run.freeze.is_empty() && torch.leaves.is_empty() {
             return Err(
@@ -99,8 +97,13 @@ impl<'a> Session<'a> {
     }
 
     pub fn run(&mut self, copies_steps: bool) {
-        // Validation and DDP's new buckets are all that can make a later step differ from the first.
-        let is_uniform = self.job.validation.is_none() && !self.job.run.ddp;
+        // A later step differs from the first if it validates, or if the first does something only once.
+        let (run, release) = (self.job.run, self.torch.release);
+        let starts_differently = run.ddp
+            || run.cudnn_benchmark
+            || release.keeps_gradients()
+            || release.cublas_workspace() == Lifetime::PerThread;
+        let is_uniform = self.job.validation.is_none() && !starts_differently;
         let mut first: Option<Repeat> = None;
         for step in 1..=STEPS {
             self.torch.set_activity(Activity { step, ..Activity::default() });
@@ -153,7 +156,7 @@ impl<'a> Session<'a> {
             self.torch.enter(Phase::Data, "to");
             self.load_inputs(shapes);
             self.load_targets(shapes);
-            if batch == 0 {
+            if batch == 0 && !self.torch.release.keeps_gradients() {
                 for leaf in &mut self.torch.leaves {
                     leaf.grad = None;
                 }

@@ -60,10 +60,10 @@ fn the_capacity_is_the_card_less_what_the_report_deducts() {
 fn a_jetson_never_fits_on_its_nominal_size() {
     let net = plain(1, 64);
     let small = run(&net, "check", "--size 64 --gpu jetson-nano");
-    assert!(small.code == 2 && small.stdout.contains("--memory"), "{small:#?}");
+    assert!(small.code == 2 && small.stdout.contains("--free-memory"), "{small:#?}");
     assert_eq!(json(&net, "check", "--size 4096 --gpu jetson-nano")["verdict"], "oom");
     assert_eq!(json(&net, "check", "--size 64 --gpu jetson-nano --memory 1GiB")["verdict"], "fits");
-    run(&net, "batch", "--size 64 --gpu jetson-nano").refused(&["--memory"]);
+    run(&net, "batch", "--size 64 --gpu jetson-nano").refused(&["--free-memory"]);
 }
 
 #[test]

@@ -122,7 +122,7 @@ fn the_documented_json_fields_are_all_there() {
         ("check", "/peak_at", "step phase layer operation".into()),
         ("check", "/failure", "at layer role shape dtype bytes requested in_use largest_free".into()),
         ("check", "/run", "framework mode batch size precision optimizer loss".into()),
-        ("check", "/limit", "total context reserve other_processes".into()),
+        ("check", "/limit", "total is_free system context reserve other_processes".into()),
         ("batch", "", "schema_version batch multiple_of_8 power_of_two accumulation bound check".into()),
         ("size", "", "schema_version size steps fixed check".into()),
         ("sweep", "", format!("schema_version runs {scenario}")),

@@ -57,12 +57,27 @@ fn verdicts_and_peaks_agree_with_real_cards() {
     let mut errors: HashMap<String, Vec<f64>> = HashMap::new();
     for row in rows("real-cards.csv") {
         let report = check(&format!("tests/data/accuracy/{}", row["model"]), &row["flags"], &[]);
-        assert_eq!(report["verdict"] == "oom", row["outcome"] == "oom", "{row:?}");
+        // timm's benchmark tries its batches in one process, so a failure there may be that of a used cache.
+        let right: &[&str] = match (row["outcome"].as_str(), row["source"].as_str()) {
+            ("oom", "timm") => &["oom", "tight"],
+            ("oom", _) => &["oom"],
+            _ => &["fits", "tight"],
+        };
+        assert!(right.iter().any(|verdict| report["verdict"] == *verdict), "{} for {row:?}", report["verdict"]);
         if row["outcome"] == "ran" {
             errors.entry(row["source"].clone()).or_default().push(error(&report, &row["field"], &row["bytes"]).abs());
         }
     }
-    for (source, most) in [("xmem", 0.04), ("milabench", 0.01)] {
+    let medians = [
+        ("xmem", 0.04),
+        ("milabench", 0.01),
+        ("milabench-resnet152", 0.04),
+        ("milabench-resnet152-ddp", 0.04),
+        ("mmaction2", 0.03),
+        ("torch-preflight", 0.07),
+        ("gpumemnet", 0.07),
+    ];
+    for (source, most) in medians {
         let errors = errors.get_mut(source).unwrap();
         errors.sort_by(f64::total_cmp);
         assert!(errors[errors.len() / 2] < most, "{source}: {errors:?}");

@@ -43,3 +43,41 @@ fn a_size_past_64_bits_is_an_error() {
     vramplan(&["check", "models/unet.onnx", "--gpu", "none", "--batch", "4000000000", "--size", "16384"])
         .refused(&["unet.onnx"]);
 }
+
+#[test]
+fn a_release_refuses_what_it_does_not_have() {
+    let cases: [(&[&str], &[&str]); 5] = [
+        (&["1.5"], &["PyTorch 1.5", "1.6"]),
+        (&["two"], &["not a version"]),
+        (&["1.9", "--precision", "amp-bf16"], &["amp-bf16 needs PyTorch 1.10"]),
+        (&["2.0", "--expandable-segments"], &["--expandable-segments needs PyTorch 2.1"]),
+        (&["2.2", "--optimizer", "sgd", "--fused-optimizer"], &["sgd needs PyTorch 2.3"]),
+    ];
+    for (args, words) in cases {
+        vramplan(&[&["check", "models/resnet50.onnx", "--framework-version"], args].concat()).refused(words);
+    }
+}
+
+#[test]
+fn autocast_follows_the_release() {
+    let net = around(|net, x| net.op("Gelu", &[x], &[]));
+    let bytes = |version| super::tensors(&net, &["--precision", "amp-fp16", "--framework-version", version]);
+    // GELU kept an fp32 copy of its input, where it later keeps the fp16 input.
+    assert_eq!((bytes("1.9") - bytes("1.10")) >> 10, 512);
+}
+
+#[test]
+fn the_trials_of_cudnn_benchmark_take_only_what_is_free() {
+    let unet = |more: &[&str]| {
+        let run = ["check", "models/unet.onnx", "--gpu", "v100", "--size", "512", "--batch", "4", "--format", "json"];
+        vramplan(&[&run, more].concat()).json()
+    };
+    let peak = |report: &serde_json::Value, field: &str| report["peak"][field].as_u64().unwrap();
+    let (plain, timed) = (unet(&[]), unet(&["--cudnn-benchmark"]));
+    assert_eq!(peak(&plain, "tensors"), peak(&timed, "tensors"));
+    assert!(peak(&timed, "allocated") > peak(&plain, "allocated"), "Winograd's workspaces are not counted");
+    // The widest layer's trials: 144 bytes for each of 128 + 64 channels in 4 x 128 x 128 tiles.
+    assert!(peak(&timed, "reserved") > peak(&timed, "tensors") + 144 * 192 * 4 * 128 * 128 / 2);
+    let room = (peak(&plain, "tensors") * 5 / 4).to_string();
+    assert_ne!(unet(&["--cudnn-benchmark", "--memory", &room])["verdict"], "oom");
+}

@@ -26,6 +26,9 @@ impl Torch {
         let mask = mask.map(|mask| self.autocast_low(mask));
         let [value, key, query] = [value, key, query].map(|x| self.autocast_low(x));
         let keys = *value.shape().iter().rev().nth(1).filter(|_| query.rank() > 1 && key.rank() > 1)?;
+        if !self.release.fuses_attention() {
+            return self.written_out_attention([query, key, value], mask.as_ref(), keys, shape);
+        }
         let is_aligned = |x: &Tensor| {
             x.shape().last().is_some_and(|width| width.wrapping_mul(x.dtype.bits().into()) % VECTOR_BITS == 0)
         };
@@ -86,7 +89,19 @@ impl Torch {
         shape: &[u64],
     ) -> Option<Tensor> {
         let autocast = self.autocast.take();
-        let [query, key, value] = operands.map(|x| self.cast(x, DType::Float32));
+        let wide = operands.map(|x| self.cast(x, DType::Float32));
+        let y = self.written_out_attention(wide, mask, keys, shape);
+        self.autocast = autocast;
+        Some(self.cast(&y?, operands[0].dtype))
+    }
+
+    fn written_out_attention(
+        &mut self,
+        [query, key, value]: [Tensor; 3],
+        mask: Option<&Tensor>,
+        keys: u64,
+        shape: &[u64],
+    ) -> Option<Tensor> {
         let mut order: Axes = (0..key.rank()).collect();
         order.swap(key.rank().checked_sub(2)?, key.rank() - 1);
         let key = self.permute(&key, &order);
@@ -96,10 +111,8 @@ impl Torch {
         if let Some(mask) = mask {
             scores = self.binary(Binary::Add, Operand::Tensor(&scores), Operand::Tensor(mask), &scores_shape)?;
         }
-        scores = self.softmax(&scores, DType::Float32, false);
-        let y = self.matmul(&scores, &value, shape);
-        self.autocast = autocast;
-        Some(self.cast(&y, operands[0].dtype))
+        scores = self.softmax(&scores, self.wide_type(&scores), false);
+        Some(self.matmul(&scores, &value, shape))
     }
 }
 

@@ -3,13 +3,13 @@
 use smallvec::smallvec;
 
 use crate::kernels::convolution::{ConvolutionCall, Plan};
+use crate::kernels::cudnn::Pass;
 use crate::kernels::layout::Layout;
 use crate::network::{Padding, Window};
 use crate::runtime::pytorch::autograd::{Backward, Grads};
 use crate::runtime::pytorch::tensor::Tensor;
 use crate::runtime::pytorch::torch::Torch;
-use crate::trace::Kind;
-use crate::units::{DType, Dims};
+use crate::units::Dims;
 
 pub(super) struct Geometry<'a> {
     pub window: &'a Window,
@@ -37,7 +37,7 @@ impl Torch {
         let staged_x = self.staged(&x, plan.format);
         let y = self.result(Layout::dense(shape, plan.format), if x.dtype.is_float() { x.dtype } else { weight.dtype });
         let staged_weight = self.staged(&weight, plan.format);
-        self.transient_workspace(plan.forward);
+        self.run_plan(&plan, Pass::Forward);
         drop((staged_x, staged_weight));
         let inputs: &[&Tensor] = match &bias {
             Some(bias) => &[&x, &weight, bias],
@@ -54,10 +54,10 @@ impl Torch {
         let staged_x = back.needs(1).then(|| self.staged(x, plan.format));
         let staged_grad = self.staged(grad, plan.format);
         let mut grads: Grads = smallvec![];
-        for (index, tensor, workspace) in [(0, x, plan.input_gradient), (1, weight, plan.weight_gradient)] {
+        for (index, tensor, pass) in [(0, x, Pass::InputGradient), (1, weight, Pass::WeightGradient)] {
             grads.push(back.needs(index).then(|| {
                 let result = self.result(Layout::dense(tensor.shape(), plan.format), tensor.dtype);
-                self.transient_workspace(workspace);
+                self.run_plan(&plan, pass);
                 result
             }));
         }
@@ -79,15 +79,12 @@ impl Torch {
             transposed,
             dtype: x.dtype,
         };
-        let plan = call.plan(self.architecture);
-        if self.conv_workspaces { plan } else { plan.without_workspaces() }
+        self.plans.plan(&call)
     }
 
-    /// It is freed as soon as the kernel returns.
-    fn transient_workspace(&self, bytes: u64) {
-        if bytes > 0 {
-            drop(self.allocate(Layout::contiguous(&[bytes]), DType::Uint8, Kind::Workspace, "cuDNN workspace"));
-        }
+    fn run_plan(&mut self, plan: &Plan, pass: Pass) {
+        let (trial, workspace) = self.plans.run(plan, pass);
+        self.writer.borrow_mut().run_cudnn(trial, workspace);
     }
 }
 

@@ -2,11 +2,12 @@
 
 use smallvec::smallvec;
 
-use crate::kernels::cublas;
+use crate::kernels::cublas::{self, Lifetime};
 use crate::kernels::layout::{Format, Layout};
 use crate::runtime::pytorch::autograd::{Backward, Grads};
 use crate::runtime::pytorch::tensor::Tensor;
 use crate::runtime::pytorch::torch::Torch;
+use crate::trace::Phase;
 use crate::units::{DType, Dims};
 
 impl Torch {
@@ -90,7 +91,17 @@ impl Torch {
     /// What cuBLAS needs for one product.
     fn multiply(&self, operand: &Tensor, adds_bias: bool) {
         let _copy = (!cublas::can_read(&operand.layout)).then(|| self.staged(operand, Format::Contiguous));
-        self.transient_scratch(&[cublas::workspace(adds_bias, self.architecture)], DType::Uint8, "cuBLAS workspace");
+        let workspace = |adds_bias| {
+            self.scratch(&[cublas::workspace(adds_bias, self.architecture)], DType::Uint8, "cuBLAS workspace")
+        };
+        let kind = self.release.cublas_workspace();
+        if kind == Lifetime::PerThread {
+            let thread = usize::from(self.activity().phase == Phase::Backward);
+            self.cublas_workspaces[thread].get_or_init(|| workspace(false));
+        }
+        if adds_bias || kind == Lifetime::PerCall {
+            drop(workspace(adds_bias));
+        }
     }
 }
 

@@ -63,7 +63,8 @@ impl Torch {
         if function == Unary::Test {
             return self.result(Layout::following(x.shape(), &[&x.layout]), DType::Bool);
         }
-        let is_fp32 = matches!(function, Unary::Exp | Unary::Log | Unary::Reciprocal | Unary::Softplus);
+        let is_fp32 = matches!(function, Unary::Exp | Unary::Log | Unary::Reciprocal | Unary::Softplus)
+            || (function == Unary::Gelu && self.release.autocasts_gelu());
         let x = if is_fp32 { self.autocast_fp32(x) } else { x.clone() };
         let (keeps, temporaries) = derivative(function, in_place);
         // An in-place function whose gradient needs the input saves a copy of it, and so saves nothing.

@@ -40,7 +40,7 @@ impl Torch {
 
     /// `F.interpolate` saves only sizes, and autocast runs it in fp32.
     pub(super) fn resize(&mut self, x: &Tensor, shape: &[u64]) -> Tensor {
-        let x = self.autocast_fp32(x);
+        let x = if self.release.autocasts_upsampling() { self.autocast_fp32(x) } else { x.clone() };
         let y = self.resampled(&x, shape);
         self.track("upsample_backward", &[&x], &[], y, |torch, back| {
             smallvec![Some(torch.resampled(back.grad(), back.inputs[0].shape()))]
