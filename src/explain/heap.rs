@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::log::{Chunk, Dump, Failure};
 use crate::units::Bytes;
 
-const MOST_HOLDERS: usize = 8;
+const MAX_HOLDERS: usize = 8;
 const MAP_CELLS: u64 = 100;
 
 /// The live chunks of one size.
@@ -62,7 +62,7 @@ impl Heap {
         // A few lines from the start of a list say nothing about who holds the memory.
         let least = failure.in_use.or(failure.requested).unwrap_or(0) / 100;
         holders.retain(|holder| holder.total() >= least);
-        holders.truncate(MOST_HOLDERS);
+        holders.truncate(MAX_HOLDERS);
 
         let own_map = || Some(dump.map.as_ref()?.replace(['*', 'x'], "#").replace('_', "."));
         let longest_gap = dump.map.as_ref().and_then(|map| map.split(['*', 'x']).map(str::len).max());
@@ -80,7 +80,9 @@ impl Heap {
 /// From the chunk list or from its summary, whichever has lost less.
 fn holders(dump: &Dump, chunks: &[Chunk]) -> Vec<Holder> {
     let mut counts = BTreeMap::new();
-    chunks.iter().filter(|chunk| chunk.in_use).for_each(|chunk| *counts.entry(chunk.bytes).or_insert(0) += 1);
+    for chunk in chunks.iter().filter(|chunk| chunk.in_use) {
+        *counts.entry(chunk.bytes).or_insert(0) += 1;
+    }
     for (&bytes, &count) in &dump.groups {
         counts.insert(bytes, count);
     }

@@ -1,10 +1,11 @@
 //! An explanation as text.
 
-use super::Explanation;
 use super::diagnose::{Finding, percent};
+use super::explanation::Explanation;
 use super::heap::Heap;
-use super::join::Joined;
-use super::log::{Failure, Source};
+use super::join::{Joined, can_replay};
+use super::kinds::Kind;
+use super::log::{Failure, Sign};
 use crate::plan::{Scenario, Verdict};
 use crate::report::escape::terminal;
 use crate::report::text::{self, BOLD, DIM, Page, paint, verdict_style};
@@ -22,6 +23,8 @@ pub(crate) fn text(explanation: &Explanation) -> String {
         page.section("Notes", explanation.notes.iter().map(plain));
         return page.finish();
     };
+    page.section("Failures", explanation.kinds.iter().map(|kind| kind_line(kind, failure)));
+    page.gap();
     page.section(&paint(verdict_style(Some(Verdict::Oom)), "OOM"), [plain(headline(failure))]);
     page.section("", batch(explanation, failure).map(str::to_owned));
     for (index, finding) in explanation.findings.iter().enumerate() {
@@ -39,7 +42,7 @@ pub(crate) fn text(explanation: &Explanation) -> String {
     match &explanation.model {
         // Where the limit comes from has been said.
         Some(joined) => page.grounds(&Scenario { capacity: None, ..joined.check.scenario.clone() }),
-        None if explanation.smaller_batch_helps.is_some() && !failure.on_host => {
+        None if explanation.smaller_batch_helps.is_some() && can_replay(failure) => {
             page.section("Next", ["--model NETWORK.onnx names the layer, and finds what fits this limit.".to_owned()]);
         }
         None => {}
@@ -47,18 +50,26 @@ pub(crate) fn text(explanation: &Explanation) -> String {
     page.finish()
 }
 
-fn headline(failure: &Failure) -> String {
-    let who = match failure.source {
-        Source::Unknown => "The run",
-        Source::Tensorflow => "TensorFlow",
-        Source::Xla => "XLA",
-        Source::Pytorch => "PyTorch",
-        Source::OnnxRuntime => "ONNX Runtime",
+fn kind_line(kind: &Kind, explained: &Failure) -> String {
+    let choice = if kind.failure == explained.number {
+        "explained below".to_owned()
+    } else {
+        format!("--failure {}", kind.failure)
     };
+    format!("{}: {} [{choice}]", paint(BOLD, kind.cause), terminal(&headline(&kind.record)))
+}
+
+fn headline(failure: &Failure) -> String {
+    if let Some(quote) = &failure.quote {
+        return format!("Line {} speaks of running out of memory: \"{quote}\"", failure.line);
+    }
+    let (_, who) = failure.source.names();
+    let is_only_a_symptom = [Sign::Vague, Sign::NoAlgorithm, Sign::NoTactic].into_iter().any(|sign| failure.has(sign));
     let what = match (failure.requested, failure.on_host) {
         (Some(bytes), _) => format!("could not allocate {}", Bytes(bytes)),
         (None, true) => "shows signs of running out of RAM".to_owned(),
-        (None, false) => "failed".to_owned(),
+        (None, false) if is_only_a_symptom => "failed".to_owned(),
+        (None, false) => "ran out of memory".to_owned(),
     };
     let dtype = failure.dtype.as_ref().map(|dtype| format!(" {dtype}")).unwrap_or_default();
     let parts = [
@@ -112,10 +123,15 @@ fn heap(page: &mut Page, heap: &Heap, failure: &Failure) {
 fn model(page: &mut Page, joined: &Joined, failure: &Failure) {
     let run = text::run_line(&joined.check.scenario, true, true);
     page.section("Model", [plain(run), plain(joined.inferred.join(" "))].into_iter().filter(|line| !line.is_empty()));
-    let place = match (&joined.at, &joined.layer) {
-        (Some(at), _) if failure.op.is_some() => Some(format!("It failed {}.", text::moment(at))),
-        (Some(at), _) => Some(format!("The figures best match an allocation {}.", text::moment(at))),
-        (None, layer) => layer.as_ref().map(|layer| format!("It failed at {layer}.")),
+    page.covers(&joined.check.scenario);
+    let named = joined.layer.as_ref().map(|layer| format!("The log names the layer {layer}. ")).unwrap_or_default();
+    let place = match joined.at.as_ref().map(text::moment) {
+        Some(at) if !joined.matches_log => {
+            format!("{named}The replay at this limit fails {at}, before any allocation like the log's.")
+        }
+        Some(at) if failure.op.is_some() => format!("It failed {at}."),
+        Some(at) => format!("The figures best match an allocation {at}."),
+        None => named.trim_end().to_owned(),
     };
     let there = if joined.at.is_some() { "there" } else { "at its peak" };
     let logged = failure.in_use.map(|bytes| format!(", and the log shows {}", Bytes(bytes))).unwrap_or_default();
@@ -125,7 +141,10 @@ fn model(page: &mut Page, joined: &Joined, failure: &Failure) {
             "{bytes} is not accounted for: data, a second model, a leak, or an option of the run that was not given."
         )
     });
-    page.section("Layer", [place, Some(held), surplus].into_iter().flatten().map(plain));
+    page.section(
+        "Layer",
+        [Some(place).filter(|place| !place.is_empty()), Some(held), surplus].into_iter().flatten().map(plain),
+    );
     if let Some(verdict) = joined.check.verdict {
         let caveat =
             if verdict == Verdict::Fits { " So the run held more than this model and these options." } else { "" };

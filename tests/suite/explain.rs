@@ -45,8 +45,9 @@ fn mistakes_are_named() {
 
 #[test]
 fn a_name_from_the_log_cannot_drive_the_terminal() {
-    let log = "while running Conv node. Name:'a\u{7}b' Failed to allocate memory for requested buffer of size 4096\n";
-    assert!(explain(log, &[]).stdout.contains(r"a\u{7}b"));
+    let log = "while running Conv node. Name:'a\u{7}\u{1b}[2Jb' Failed to allocate memory for requested buffer of size 4096\n";
+    assert!(explain(log, &[]).stdout.contains(" in ab "));
+    assert!(explain("npu: \u{202e}out of memory", &[]).stdout.contains(r"\u{202e}out"));
 }
 
 #[test]
@@ -84,6 +85,16 @@ fn memory_beyond_the_model_is_pointed_out() {
     assert!(document["model"]["unaccounted"].as_u64().unwrap() > 5 << 30);
     assert!(document["holders"][0]["label"].as_str().unwrap().contains("the model holds 1"));
     assert_eq!(document["model"]["check"]["verdict"], "fits");
+}
+
+#[test]
+fn no_place_is_named_that_the_replay_does_not_reach() {
+    // At 2 GiB this run fails early in its forward pass, and the log's operation is in the backward pass.
+    let op = "gradient_tape/model/conv2d_20/Conv2D/Conv2DBackpropInput";
+    let model = &joined(&tensorflow("1,128,1024,1024", op, 2 << 30, 2 << 30), UNET, &[])["model"];
+    assert_eq!(model["check"]["failure"]["at"]["phase"], "forward");
+    assert_eq!((&model["at"], &model["matches_log"]), (&model["check"]["failure"]["at"], &json!(false)));
+    assert!(model["unaccounted"].is_null());
 }
 
 #[test]

@@ -1,9 +1,9 @@
 //! The causes that follow from how the card's memory was divided.
 
-use super::Weight::{Contributes, Likely, Plain, Possible, Sure};
-use super::{Case, Evidence, percent};
+use super::case::Weight::{Contributes, Likely, Plain, Possible, Sure};
+use super::case::{Case, Evidence, percent, was_refused_a_region};
 use crate::cards::{self, Card};
-use crate::explain::log::{Failure, Notice, Sign, Source};
+use crate::explain::log::{Failure, Notice, Platform, Sign, Source};
 use crate::runtime::TENSORFLOW;
 use crate::units::{Bytes, GIB, MIB};
 
@@ -21,31 +21,42 @@ fn is_nearly_full(case: &Case) -> bool {
     case.need.zip(case.room).is_some_and(|(need, room)| need > room / 100 * percent)
 }
 
-/// Under memory growth, the limit had room for a new region and the driver did not.
-pub(super) fn was_refused_a_region(failure: &Failure) -> bool {
-    let figures = failure.dump.pool.zip(failure.limit).zip(failure.requested);
-    figures.is_some_and(|((pool, limit), requested)| pool + requested + limit / 100 <= limit)
-}
-
 /// What the driver reported as free, where that was plainly enough for the request.
 fn ample_free(failure: &Failure) -> Option<u64> {
     let requested = failure.requested.filter(|_| failure.allowed.is_none() && !failure.has(Sign::Capped))?;
-    failure.free.filter(|&free| free > requested + requested / 10 + DRIVER_SLACK)
+    failure.free.filter(|&free| free > requested.saturating_add(requested / 10 + DRIVER_SLACK))
+}
+
+/// Why no amount of free memory would have served the request.
+pub(super) fn unservable(failure: &Failure) -> Option<String> {
+    let request = failure.requested.map_or("The request".to_owned(), |bytes| format!("The request, {},", Bytes(bytes)));
+    if failure.has(Sign::ImpossibleSize) {
+        Some(format!("{request} is more than any device has, so the shape that it comes from is a mistake."))
+    } else if failure.has(Sign::BufferLimit) {
+        Some(format!("{request} is more than this platform allows in one buffer, however much is free."))
+    } else {
+        None
+    }
 }
 
 pub(super) fn capacity(case: &Case) -> Evidence {
     let failure = case.failure;
-    if failure.has(Sign::Absurd) {
-        return Some((Sure, "The request is for more than an exabyte, which is a mistake in a shape.".to_owned()));
-    }
     let requested = failure.requested.map(Bytes);
     if let Some((requested, limit)) = requested.zip(failure.limit.map(Bytes)).filter(|(asked, limit)| asked > limit) {
         return Some((Likely, format!("The one request, {requested}, is more than the whole limit of {limit}.")));
     }
     let (Some(need), Some(room)) = (case.need, case.room) else { return capacity_by_hints(case) };
     let sum = format!("{} in use + {} = {}", Bytes(failure.in_use?), requested?, Bytes(need));
+    let idle = failure.reserved.zip(failure.in_use).map(|(reserved, in_use)| reserved.saturating_sub(in_use));
+    let too_small = |spare: Option<u64>| spare.filter(|&bytes| Some(bytes) < failure.requested).map(Bytes);
     if need > room {
-        Some((Plain, format!("{sum}, more than the {} that could be had.", Bytes(room))))
+        let outside = failure.outside.map(|bytes| format!(" beside {} of other allocations", Bytes(bytes)));
+        Some((Plain, format!("{sum}, more than the {} that could be had{}.", Bytes(room), outside.unwrap_or_default())))
+    } else if let (Some(free), Some(idle)) = (too_small(failure.free), too_small(idle)) {
+        Some((
+            Plain,
+            format!("{sum}. Neither the {free} that was free nor the {idle} idle in the cache could hold the request."),
+        ))
     } else if need > room / 4 * 3 && ample_free(failure).is_none() {
         let weight = if is_nearly_full(case) { Plain } else { Contributes };
         Some((weight, format!("{sum}, {} of the {} that could be had.", percent(need, room), Bytes(room))))
@@ -62,19 +73,45 @@ fn capacity_by_hints(case: &Case) -> Evidence {
     }
     match failure.requested {
         Some(bytes) if bytes >= LARGE_TENSOR => {
-            Some((Plain, format!("{} is large for one tensor, and a step holds many such.", Bytes(bytes))))
+            let what = match failure.source {
+                Source::Xla | Source::Jax if failure.shape.is_none() => {
+                    "is a large request. XLA takes all the temporaries of a compiled step as one block, so it may \
+                     stand for many tensors"
+                }
+                Source::Tensorrt => {
+                    "is a large request. TensorRT takes a network's activations, or a tactic's scratch space, as one block"
+                }
+                _ => "is large for one tensor, and a step holds many such",
+            };
+            Some((Plain, format!("{} {what}.", Bytes(bytes))))
+        }
+        Some(bytes) if failure.free.is_some_and(|free| free < bytes) => {
+            Some((Plain, format!("{} was asked for, and only {} was free.", Bytes(bytes), Bytes(failure.free?))))
+        }
+        _ if failure.has(Sign::NvmlAssertion) => {
+            let evidence = "PyTorch reaches this assertion only while it writes its out-of-memory message, when NVML \
+                            will not list the processes. That happens on a MIG slice and on a Jetson.";
+            Some((Plain, evidence.to_owned()))
         }
         _ if failure.has(Sign::Startup) => None,
-        _ => Some((Possible, "A step that is too large for the card is the commonest cause.".to_owned())),
+        _ => {
+            // These pass the driver's error on for their own allocations, so it says nothing of who filled the card.
+            let passes_errors_on = matches!(failure.source, Source::Mxnet | Source::OnnxRuntime | Source::Tensorrt);
+            let weight = if passes_errors_on { Contributes } else { Possible };
+            Some((weight, "A step that is too large for the card is the commonest cause.".to_owned()))
+        }
     }
 }
 
 pub(super) fn fragmentation(case: &Case) -> Evidence {
     let failure = case.failure;
-    let (requested, in_use, room) = (failure.requested?, failure.in_use?, case.room?);
+    // On a Mac the limit is a count of bytes, and where they lie does not matter to it.
+    let room = case.room.filter(|_| failure.outside.is_none())?;
+    let (requested, in_use) = (failure.requested?, failure.in_use?);
     if let Some(reserved) = failure.reserved {
-        let idle = reserved.checked_sub(in_use)?;
-        let would_fit = case.need? <= room && (ample_free(failure).is_none() || idle >= requested);
+        // Less idle memory than the request could not have held it even in one piece.
+        let idle = reserved.checked_sub(in_use).filter(|&idle| idle >= requested)?;
+        let would_fit = case.need? <= room;
         let weight = match (would_fit, is_nearly_full(case)) {
             (true, false) => Plain,
             (true, true) if idle > room / 8 => Plain,
@@ -120,7 +157,7 @@ pub(super) fn small_limit(case: &Case) -> Evidence {
         return Some((Plain, "The request was refused by a limit set in the program, not by the card.".to_owned()));
     }
     let limit = Bytes(failure.limit?);
-    if known_card(failure).is_some_and(|card| card.shared) {
+    if failure.platform == Some(Platform::Jetson) && failure.source != Source::Pytorch {
         let weight = if limit.0 < 2 * GIB { Sure } else { Contributes };
         return Some((weight, format!("A Jetson's GPU gets the RAM that is free at the start, here {limit}.")));
     }
@@ -147,6 +184,10 @@ pub(super) fn other_process(case: &Case) -> Evidence {
     if let Some(evidence) = unaccounted(case) {
         return Some(evidence);
     }
+    if failure.source == Source::Paddle && failure.free.is_some() {
+        let evidence = "PaddlePaddle's figures are for the whole card, so other processes are counted in them.";
+        return Some((Possible, evidence.to_owned()));
+    }
     if was_refused_a_region(failure) {
         let (pool, limit) = (Bytes(failure.dump.pool?), Bytes(failure.limit?));
         return Some((
@@ -170,7 +211,8 @@ pub(super) fn other_process(case: &Case) -> Evidence {
     if was_refused && case.need.is_none() {
         return Some((Plain, "The driver refused memory that had been free when the run started.".to_owned()));
     }
-    let is_tiny = failure.limit.is_some_and(|limit| limit < GIB) && failure.device.name.is_none();
+    let is_tiny =
+        failure.limit.is_some_and(|limit| limit < GIB) && failure.device.name.is_none() && failure.platform.is_none();
     if is_tiny {
         return Some((
             Contributes,
@@ -206,7 +248,7 @@ fn unaccounted(case: &Case) -> Evidence {
 
 /// Windows backs every allocation on the card with RAM or the page file.
 pub(super) fn commit_limit(case: &Case) -> Evidence {
-    let free = Bytes(ample_free(case.failure)?);
+    let free = Bytes(ample_free(case.failure).filter(|_| case.failure.platform.is_none())?);
     Some((
         Possible,
         format!("On Windows a request fails with {free} free on the card if RAM and the page file are full."),

@@ -1,8 +1,8 @@
 //! The causes that follow from what was being allocated, and when.
 
-use super::Weight::{Contributes, Likely, Plain, Possible, Sure};
-use super::{Case, Evidence};
-use crate::explain::log::{Failure, Sign, Site};
+use super::case::Weight::{Contributes, Likely, Plain, Possible, Sure};
+use super::case::{Case, Evidence};
+use crate::explain::log::{Failure, Sign, Site, Stage};
 use crate::units::{Bytes, MIB, spell};
 
 /// Few batches have this many images, and few data sets have less.
@@ -132,6 +132,12 @@ pub(super) fn workspace(case: &Case) -> Evidence {
             "cuDNN was left without a convolution algorithm, as happens when none has room for its workspace.";
         return Some((weight, evidence.to_owned()));
     }
+    if failure.has(Sign::NoTactic) {
+        let weight = if failure.requested.is_some() { Contributes } else { Plain };
+        let evidence =
+            "TensorRT was left without a tactic for a node, as happens when none has room for its workspace.";
+        return Some((weight, evidence.to_owned()));
+    }
     let requested = Bytes(failure.requested?);
     let is_bytes = failure.shape.as_ref().is_some_and(|shape| shape.len() == 1)
         && failure.dtype.as_deref().is_some_and(|dtype| dtype.ends_with("int8") || dtype == "u8");
@@ -162,6 +168,8 @@ pub(super) fn growth(case: &Case) -> Evidence {
         (Some(epoch @ 2..), ..) => (Contributes, format!("in epoch {epoch}, unless the run was resumed there")),
         _ => return None,
     };
+    // An assigner's memory changes from batch to batch, so a late failure there needs no leak.
+    let weight = if scene.stage == Some(Stage::Assigner) { Contributes } else { weight };
     let crowded = failure.dump.bins.iter().filter(|(_, bin)| bin.count >= 32).max_by_key(|(_, bin)| bin.bytes);
     let pile = crowded.filter(|(_, bin)| Some(bin.bytes.saturating_mul(3)) > failure.in_use).map(|(&least, bin)| {
         format!(" {} chunks of {} to {} held {}.", bin.count, Bytes(least), Bytes(least * 2), Bytes(bin.bytes))

@@ -2,65 +2,23 @@
 
 mod advice;
 mod card;
+mod case;
+mod cause;
 mod content;
 mod notes;
 
 use std::cmp::Reverse;
-use std::fmt;
 
 use serde::Serialize;
 
+pub(super) use case::{percent, room};
+pub use cause::Cause;
 pub(super) use notes::{notes, notices};
 
 use super::heap::Heap;
-use super::log::{Failure, Sign, Source};
+use super::log::{Failure, Sign};
 use crate::units::Bytes;
-
-/// Why memory ran out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Cause {
-    /// The step needs more than there is.
-    Capacity,
-    /// Enough was free, but not in one piece.
-    Fragmentation,
-    /// Something else holds part of the card.
-    OtherProcess,
-    /// The framework was given far less than a card's worth.
-    SmallLimit,
-    /// A whole data set was copied to the card.
-    DatasetOnGpu,
-    /// Weights, their gradients or the optimizer's state.
-    LargeWeights,
-    /// cuDNN found no room for a convolution's scratch space.
-    ConvWorkspace,
-    /// The same step had run before, so memory piled up.
-    GrowthOverTime,
-    /// The system's RAM ran out, not the card's.
-    HostMemory,
-    /// The log doesn't settle it.
-    Unknown,
-}
-
-impl fmt::Display for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-/// How firmly the log points at a cause.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Weight {
-    /// It often goes with such a message.
-    Possible,
-    /// The figures allow it, and it is not the plainest reading.
-    Contributes,
-    /// What the sums say on their face. Anything firmer explains why they came out so.
-    Plain,
-    Likely,
-    Sure,
-}
+use case::{Case, Evidence, Weight};
 
 /// A cause, the arithmetic behind it, and what to do.
 #[derive(Clone, Debug, Serialize)]
@@ -74,19 +32,7 @@ pub(super) struct Finding {
     weight: Weight,
 }
 
-/// What a rule makes of a failure.
-type Evidence = Option<(Weight, String)>;
 type Rule = fn(&Case) -> Evidence;
-
-/// A failure, and the sums that several rules need.
-struct Case<'a> {
-    failure: &'a Failure,
-    heap: &'a Heap,
-    /// What the allocator could have had.
-    room: Option<u64>,
-    /// What was in use, and the request.
-    need: Option<u64>,
-}
 
 /// Among equal weights, the earlier cause comes first.
 const RULES: [(Cause, Rule); 9] = [
@@ -103,8 +49,7 @@ const RULES: [(Cause, Rule); 9] = [
 
 /// The likeliest causes: at least one, and at most three.
 pub(super) fn findings(failure: &Failure, heap: &Heap) -> Vec<Finding> {
-    let need = failure.in_use.zip(failure.requested).map(|(in_use, requested)| in_use + requested);
-    let case = Case { failure, heap, room: room(failure), need };
+    let case = Case::new(failure, heap);
     let finding = |cause, (weight, evidence)| Finding {
         cause,
         evidence,
@@ -114,6 +59,13 @@ pub(super) fn findings(failure: &Failure, heap: &Heap) -> Vec<Finding> {
     };
     if failure.on_host {
         return vec![finding(Cause::HostMemory, (Weight::Sure, host(failure)))];
+    }
+    if failure.quote.is_some() || failure.has(Sign::HintOnly) {
+        return vec![finding(Cause::Unknown, (Weight::Plain, unsettled(failure)))];
+    }
+    // Such a request fails whatever else is on the card.
+    if let Some(evidence) = card::unservable(failure) {
+        return vec![finding(Cause::Capacity, (Weight::Sure, evidence))];
     }
     let mut findings: Vec<_> = RULES.iter().filter_map(|(cause, rule)| Some(finding(*cause, rule(&case)?))).collect();
     if findings.iter().all(|finding| finding.weight < Weight::Plain) {
@@ -125,19 +77,6 @@ pub(super) fn findings(failure: &Failure, heap: &Heap) -> Vec<Finding> {
     }
     findings.truncate(3);
     findings
-}
-
-/// What the allocator could have had, had it all been in one piece.
-pub(super) fn room(failure: &Failure) -> Option<u64> {
-    let held = failure.reserved.or(failure.in_use);
-    let reachable = held.zip(failure.free).map(|(held, free)| held + free);
-    let refused_pool = failure.dump.pool.filter(|_| card::was_refused_a_region(failure));
-    reachable.into_iter().chain(failure.allowed).min().or(refused_pool).or(failure.limit)
-}
-
-/// `part` as a percentage of `whole`.
-pub(super) fn percent(part: u64, whole: u64) -> String {
-    format!("{:.0}%", 100.0 * part as f64 / whole.max(1) as f64)
 }
 
 fn host(failure: &Failure) -> String {
@@ -163,7 +102,14 @@ fn host(failure: &Failure) -> String {
 
 fn unsettled(failure: &Failure) -> String {
     let lacks = match (failure.limit, failure.in_use) {
-        _ if failure.has(Sign::Vague) && failure.source == Source::Unknown => {
+        _ if failure.quote.is_some() => {
+            return "vramplan does not know this wording, so it reads no figures from it.".to_owned();
+        }
+        _ if failure.has(Sign::HintOnly) => {
+            return "This is the hint that TensorFlow prints after its error. The figures are in the lines above it."
+                .to_owned();
+        }
+        _ if failure.has(Sign::Vague) && !failure.has(Sign::Bare) => {
             return "Lack of memory often causes this error, but so do other faults, and the log gives no figures."
                 .to_owned();
         }

@@ -17,7 +17,7 @@ use crate::workload::Outline;
 const PROBES: [u64; 6] = [256, 224, 384, 96, 572, 1024];
 /// How many sizes on either side of an estimate are tried.
 const FARTHEST: u64 = 32;
-const MOST_CANDIDATES: usize = 12;
+const MAX_CANDIDATES: usize = 12;
 /// A batch is only inferred from the use if the prediction is within this fraction of it.
 const CLOSE: u64 = 30;
 
@@ -87,7 +87,7 @@ struct Match {
 fn nearest(planner: &Planner, runs: Vec<Run>, failure: &Failure) -> Vec<Match> {
     let rate = |run: Run| {
         let outcome = planner.outcome(&run).ok()?;
-        let gap = locate::place(&outcome, failure).zip(failure.in_use.or(failure.limit));
+        let gap = locate::place(&outcome, failure, None).zip(failure.in_use.or(failure.limit));
         let replayed = outcome.failure.filter(|_| outcome.verdict == Some(Verdict::Oom));
         let fails_alike = replayed.is_some_and(|replayed| locate::would_print(failure, replayed.requested));
         Some(Match {
@@ -152,7 +152,7 @@ fn from_shape(planner: &Planner, run: &Run, failure: &Failure, logged: &[u64]) -
         let mut runs = sizes.into_iter().map(|size| at(Some(size)));
         runs.find(|run| outline_at(run).is_some_and(|outline| matches(*tensor, &outline)))
     };
-    let mut runs: Vec<_> = estimates.iter().take(MOST_CANDIDATES).filter_map(confirm).collect();
+    let mut runs: Vec<_> = estimates.iter().take(MAX_CANDIDATES).filter_map(confirm).collect();
     runs.dedup();
     runs
 }

@@ -1,7 +1,7 @@
 //! Finds the failed allocation, and the chunks of the dump, in the predicted step.
 
 use crate::explain::heap::Holder;
-use crate::explain::log::Failure;
+use crate::explain::log::{Failure, Site};
 use crate::plan::Outcome;
 use crate::trace::{Activity, Buffer, Kind, Phase, Placement, Sites};
 use crate::units::{MIB, spell};
@@ -40,8 +40,9 @@ pub(super) fn would_print(failure: &Failure, bytes: u64) -> bool {
     bytes > 0 && printed.abs_diff(requested) <= rounding
 }
 
-/// Of the allocations that fit the log's description, the one whose use is nearest to the log's.
-pub(super) fn place(outcome: &Outcome, failure: &Failure) -> Option<Place> {
+/// Of the allocations that fit the log's description, the one whose use is nearest to the log's. None after the
+/// event `last` is considered.
+pub(super) fn place(outcome: &Outcome, failure: &Failure, last: Option<usize>) -> Option<Place> {
     let trace = &outcome.step.trace;
     let layer = named_layer(&trace.sites, failure);
     let op = failure.op.as_deref().unwrap_or_default();
@@ -56,10 +57,16 @@ pub(super) fn place(outcome: &Outcome, failure: &Failure) -> Option<Place> {
     // A workspace is given up when memory is short.
     let levels = trace.levels(|buffer| buffer.kind != Kind::Workspace);
     let is_request = |buffer: &Buffer| buffer.kind != Kind::Workspace && buffer.placement != Placement::InBlock;
-    let requests = levels.filter(|level| level.allocates && is_request(level.buffer));
+    let reached = levels.take_while(|level| last.is_none_or(|last| level.event <= last));
+    let requests = reached.filter(|level| level.allocates && is_request(level.buffer));
     for level in requests.filter(|level| would_print(failure, level.buffer.bytes)) {
         let activity = trace.activity_at(level.event);
-        if layer.is_none() || trace.layer_name(activity.layer) == layer {
+        let suits_the_traceback = match (failure.scene.stage, failure.scene.site) {
+            (Some(_), _) => activity.phase == Phase::Loss,
+            (_, Some(Site::Backward)) => activity.phase == Phase::Backward,
+            _ => true,
+        };
+        if suits_the_traceback && (layer.is_none() || trace.layer_name(activity.layer) == layer) {
             places.push((
                 mismatch(activity),
                 Place { event: level.event, in_use: level.total.saturating_sub(level.buffer.bytes) },

@@ -14,7 +14,7 @@ const USUAL_WIDTHS: [usize; 7] = [72, 79, 80, 100, 119, 120, 132];
 
 /// The bytes at which something other than plain text may start.
 const SPECIAL: [bool; 256] = {
-    let (mut table, bytes, mut index) = ([false; 256], b"\0\x1b\x1f\r\\&<[", 0);
+    let (mut table, bytes, mut index) = ([false; 256], b"\r\\&<[", 0);
     while index < bytes.len() {
         table[bytes[index] as usize] = true;
         index += 1;
@@ -24,7 +24,14 @@ const SPECIAL: [bool; 256] = {
 
 /// Appends the plain text of `raw`. A line break that is not one in the file becomes `\r`.
 pub(super) fn append(raw: &[u8], text: &mut Vec<u8>) {
-    let (start, mut rest) = (text.len(), raw);
+    // What a terminal would print. It takes a line at a time, so that a sequence that was cut hides no more.
+    let mut printed = Vec::with_capacity(raw.len());
+    for line in raw.split_inclusive(|&byte| byte == b'\n') {
+        for part in anstream::adapter::strip_bytes(line) {
+            printed.extend_from_slice(part);
+        }
+    }
+    let (start, mut rest) = (text.len(), &printed[..]);
     while let Some(plain) = rest.iter().position(|&byte| SPECIAL[usize::from(byte)]) {
         text.extend_from_slice(&rest[..plain]);
         let (length, replacement) = special(&rest[plain..]);
@@ -38,9 +45,7 @@ pub(super) fn append(raw: &[u8], text: &mut Vec<u8>) {
 /// The length of the sequence at the start of `raw`, and what it stands for.
 fn special(raw: &[u8]) -> (usize, Option<u8>) {
     match raw {
-        // Without its zeros, UTF-16 that has lost its byte order mark is ASCII.
-        [0 | WRAP, ..] | [b'\r', b'\n', ..] | [b'\r', 0, b'\n', ..] => (1, None),
-        [0x1b, rest @ ..] => (1 + control_sequence(rest, u8::is_ascii_alphabetic), None),
+        [b'\r', b'\n', ..] => (1, None),
         [b'[', ..] => match control_sequence(raw, |&end| end == b'm') {
             // A colour code that has lost its escape character.
             length @ 3.. => (length, None),
@@ -94,7 +99,7 @@ fn html(raw: &[u8]) -> (usize, Option<u8>) {
 /// Phrases are matched across any break. Only numbers and names need to know where they go on.
 fn mark_wraps(text: &mut [u8]) {
     let breaks: Vec<_> = memchr_iter(b'\n', text).chain([text.len()]).collect();
-    let widths = || breaks.iter().scan(0, |start, &end| Some(end - std::mem::replace(start, end + 1)));
+    let widths = || std::iter::once(breaks[0]).chain(breaks.windows(2).map(|pair| pair[1] - pair[0] - 1));
     let longest = widths().max().filter(|&longest| widths().filter(|&width| width == longest).nth(1).is_some());
     let (mut start, mut previous) = (0, 0);
     for pair in breaks.windows(2) {

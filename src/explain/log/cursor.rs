@@ -6,7 +6,7 @@
 use super::clean::WRAP;
 
 /// Larger figures are bugs in the log, such as PyTorch's `17179869184.00 GiB`. A few of these can be added safely.
-pub(super) const MOST_BYTES: u64 = 1 << 60;
+pub(super) const MAX_BYTES: u64 = 1 << 60;
 
 /// How many marks and spaces may stand between a label and its figure.
 const GAP: usize = 80;
@@ -72,7 +72,9 @@ impl<'a> Cursor<'a> {
     pub fn eat(mut self, phrase: &str) -> Option<Self> {
         for letter in phrase.bytes().filter(u8::is_ascii_alphanumeric) {
             self = self.skip_marks()?;
-            self.ahead()[0].eq_ignore_ascii_case(&letter).then_some(())?;
+            if !self.ahead()[0].eq_ignore_ascii_case(&letter) {
+                return None;
+            }
             self.at += 1;
         }
         Some(self)
@@ -159,6 +161,14 @@ impl<'a> Cursor<'a> {
             // A `B` that starts a word is the next label.
             shift > 0 || end.eat("bytes").is_some() || !next.ahead().first().is_some_and(u8::is_ascii_alphabetic)
         });
+        // A TPU prints `21.90G`.
+        let unit = unit.or_else(|| match end.ahead() {
+            [letter, next, ..] if fraction.is_some() && !next.is_ascii_alphabetic() => {
+                let (_, shift) = UNITS.iter().find(|(name, shift)| *shift > 0 && name.as_bytes()[0] == *letter)?;
+                Some((*shift, end.moved_to(end.at + 1)))
+            }
+            _ => None,
+        });
         let bytes = match (fraction, unit) {
             (Some((part, places, _)), Some((shift, _))) => {
                 ((whole as f64 + part as f64 / 10f64.powi(places as i32)) * (1u64 << shift) as f64).round() as u64
@@ -167,7 +177,7 @@ impl<'a> Cursor<'a> {
             (None, unit) => whole.checked_mul(1 << unit.map_or(0, |(shift, _)| shift))?,
         };
         let (is_exact, end) = (unit.is_none_or(|(shift, _)| shift == 0), unit.map_or(end, |(_, next)| next));
-        (bytes <= MOST_BYTES).then_some(Figure { bytes, is_exact, has_unit: unit.is_some(), end })
+        (bytes <= MAX_BYTES).then_some(Figure { bytes, is_exact, has_unit: unit.is_some(), end })
     }
 
     pub fn size(self) -> Option<u64> {

@@ -1,16 +1,14 @@
 //! The state that TensorFlow's allocator prints when it fails (`xla/tsl/framework/bfc_allocator.cc`),
 //! and XLA's list of its largest buffers.
 
-use std::collections::BTreeMap;
-
 use super::clean::WRAP;
 use super::cursor::{Cursor, Figure};
-use super::record::{Failure, Reader, Source};
-use super::{Hit, Rule};
+use super::failure::{Failure, Source};
+use super::pool::{Bin, Chunk};
+use super::reader::{Hit, Reader, Rule};
 
 /// A list longer than this is treated as cut.
-const MOST_ENTRIES: usize = 100_000;
-const BINS: usize = 21;
+const MAX_ENTRIES: usize = 100_000;
 const MAP_CELLS: usize = 100;
 
 pub(super) const RULES: &[Rule] = &[
@@ -33,58 +31,14 @@ pub(super) const RULES: &[Rule] = &[
     ("Peak buffers", peak_buffers),
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Chunk {
-    pub address: u64,
-    pub bytes: u64,
-    pub in_use: bool,
-}
-
-/// The live chunks from one size up to twice that.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Bin {
-    pub count: u64,
-    pub bytes: u64,
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Dump {
-    /// Whether the line that announces the dump was seen.
-    pub(super) has_head: bool,
-    /// By their least size.
-    pub bins: BTreeMap<u64, Bin>,
-    /// Any part of the list may be missing.
-    pub chunks: Vec<Chunk>,
-    /// How many live chunks there are of each size, from the summary.
-    pub groups: BTreeMap<u64, u64>,
-    pub(super) sum: Option<u64>,
-    /// What the allocator has taken from the driver.
-    pub pool: Option<u64>,
-    /// Only where the log really gives it: up to 2.14 `LargestFreeBlock` is always 0.
-    pub largest_free: Option<u64>,
-    /// How many allocations had succeeded.
-    pub allocations: Option<u64>,
-    /// TensorFlow's own picture of the pool, if it came through whole.
-    pub map: Option<String>,
-    /// XLA's largest buffers, each with the operation that makes it.
-    pub buffers: Vec<(u64, Option<String>)>,
-}
-
-impl Dump {
-    /// For a dump that has lost its `Stats`.
-    pub(super) fn total_in_use(&self) -> Option<u64> {
-        let bins =
-            (self.bins.len() == BINS).then(|| self.bins.values().fold(0, |sum, bin| bin.bytes.saturating_add(sum)));
-        self.sum.or(bins.filter(|&bytes| bytes < 1 << 50))
-    }
-}
-
 /// Changes the failure that is being dumped. A dump whose head is missing is a failure all the same.
 fn dumping(reader: &mut Reader, hit: Hit, change: impl FnOnce(&mut Failure)) {
     if !reader.current().is_some_and(|failure| matches!(failure.source, Source::Tensorflow | Source::Xla)) {
         reader.report(hit.start, Failure::of(Source::Tensorflow));
     }
-    reader.current().map(change);
+    if let Some(failure) = reader.current() {
+        change(failure);
+    }
 }
 
 fn bin(reader: &mut Reader, hit: Hit) {
@@ -97,7 +51,9 @@ fn bin(reader: &mut Reader, hit: Hit) {
     if let (Some(least), Some((count, _)), Some(bytes)) = (line.size(), count, line.size_before("in use in bin")) {
         // The first versions' bins hold the free chunks only, and report none in use.
         if least.is_power_of_two() && (count > 0 || bytes == 0) {
-            dumping(reader, hit, |failure| _ = failure.dump.bins.insert(least, Bin { count, bytes }));
+            dumping(reader, hit, |failure| {
+                failure.dump.bins.insert(least, Bin { count, bytes });
+            });
         }
     }
 }
@@ -108,7 +64,7 @@ fn chunk(reader: &mut Reader, hit: Hit, in_use: bool) {
         return;
     };
     dumping(reader, hit, |failure| {
-        if failure.dump.chunks.len() < MOST_ENTRIES {
+        if failure.dump.chunks.len() < MAX_ENTRIES {
             failure.dump.chunks.push(Chunk { address, bytes, in_use });
         }
     });
@@ -120,7 +76,7 @@ fn group(reader: &mut Reader, hit: Hit) {
     let (Some((count, _)), Some((bytes, _))) = (count, size) else { return };
     if count.checked_mul(bytes).is_some_and(|total| (1..1 << 46).contains(&total)) {
         dumping(reader, hit, |failure| {
-            if failure.dump.groups.len() < MOST_ENTRIES {
+            if failure.dump.groups.len() < MAX_ENTRIES {
                 failure.dump.groups.insert(bytes, count);
             }
         });

@@ -4,55 +4,71 @@
 //! finds them all among the window's letters and digits, and each hit is read with a [`Cursor`].
 
 mod clean;
+mod context;
 mod cursor;
 mod dump;
+mod failure;
+mod mention;
 mod others;
+mod pool;
 mod pytorch;
-mod record;
+mod reader;
 mod scene;
 mod tensorflow;
+mod wording;
+mod wordings;
 
 use std::io::{self, Read};
 use std::sync::LazyLock;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use regex::bytes::Regex;
+use rustc_hash::FxHashMap;
 
-pub(super) use dump::{Chunk, Dump};
-pub(super) use record::{Failure, Log, Notice, Sign, Source, Tally};
-pub(super) use scene::Site;
+pub(super) use failure::{Failure, Notice, Platform, Sign, Source, Tally};
+pub(super) use pool::{Chunk, Dump};
+pub(super) use reader::Log;
+pub(super) use scene::{Site, Stage};
 
 use crate::error::{Error, Result};
 use cursor::Cursor;
-use record::Reader;
+use reader::{Hit, Reader};
+use wording::Wording;
+use wordings::WORDINGS;
 
 const BLOCK: usize = 1 << 20;
 /// How much text a message's reader can count on, on either side of its phrase.
 const REACH: usize = 32 << 10;
 
-/// A phrase, and what reads the message around it.
-type Rule = (&'static str, fn(&mut Reader, Hit));
-
-/// Where a phrase was found.
-#[derive(Clone, Copy)]
-struct Hit<'a> {
-    start: Cursor<'a>,
-    end: Cursor<'a>,
+/// What reads the message around a phrase.
+enum Parser {
+    Table(&'static Wording),
+    Function(fn(&mut Reader, Hit)),
 }
 
-struct Rules {
-    /// Longest first, so that the search prefers them.
-    by_letters: Vec<(Vec<u8>, Rule)>,
+struct Phrases {
+    by_letters: FxHashMap<Vec<u8>, Parser>,
     search: Regex,
 }
 
-static RULES: LazyLock<Rules> = LazyLock::new(|| {
-    let all = [pytorch::RULES, tensorflow::RULES, dump::RULES, others::RULES].concat();
-    let mut by_letters: Vec<_> = all.into_iter().map(|rule| (letters(rule.0.as_bytes()), rule)).collect();
-    by_letters.sort_by_key(|(letters, _)| std::cmp::Reverse(letters.len()));
-    let phrases: Vec<_> = by_letters.iter().map(|(letters, _)| String::from_utf8_lossy(letters)).collect();
-    Rules { search: Regex::new(&phrases.join("|")).expect("the phrases are letters and digits"), by_letters }
+static PHRASES: LazyLock<Phrases> = LazyLock::new(|| {
+    let rules = [pytorch::RULES, tensorflow::RULES, dump::RULES, others::RULES].concat();
+    let functions = rules.into_iter().map(|(phrase, read)| (phrase, Parser::Function(read)));
+    let parsers = functions.chain(WORDINGS.iter().map(|wording| (wording.phrase, Parser::Table(wording))));
+    let by_letters: FxHashMap<_, _> = parsers.map(|(phrase, parser)| (letters(phrase.as_bytes()), parser)).collect();
+    let mut phrases: Vec<_> = by_letters.keys().map(|letters| String::from_utf8_lossy(letters)).collect();
+    // Of those that start in one place, the search takes the first.
+    phrases.sort_by_key(|letters| std::cmp::Reverse(letters.len()));
+    let search = Regex::new(&phrases.join("|")).expect("the phrases are letters and digits");
+    Phrases { by_letters, search }
 });
+
+/// The phrases of the table that `text` does not have.
+#[cfg(test)]
+pub(super) fn wordings_missing_from(text: &str) -> Vec<&'static str> {
+    let phrases = WORDINGS.iter().map(|wording| wording.phrase);
+    phrases.filter(|phrase| !Cursor::new(text.as_bytes(), 0).has(phrase)).collect()
+}
 
 /// Each letter or digit in lower case; 0 for any other byte.
 const LETTER: [u8; 256] = {
@@ -107,16 +123,29 @@ pub(super) fn read(input: impl Read, keep: Option<u64>) -> Result<Log> {
 fn scan(reader: &mut Reader, window: &[u8], from: usize, to: usize) -> usize {
     let letters = letters(&window[from..]);
     let mut places = (from..window.len()).filter(|&place| LETTER[usize::from(window[place])] != 0);
-    let (mut passed, mut next) = (0, to);
-    for found in RULES.search.find_iter(&letters) {
+    let (mut passed, mut read_to, mut warnings) = (0, from, Vec::new());
+    for found in PHRASES.search.find_iter(&letters) {
         let Some(start) = places.nth(found.start() - passed).filter(|&start| start < to) else { break };
         let Some(last) = places.nth(found.len() - 2) else { break };
-        (passed, next) = (found.end(), to.max(last + 1));
-        if let Some((_, (_, read))) = RULES.by_letters.iter().find(|(letters, _)| letters == found.as_bytes()) {
-            read(reader, Hit { start: Cursor::new(window, start), end: Cursor::new(window, last + 1) });
+        passed = found.end();
+        if start < read_to {
+            continue;
+        }
+        let hit = Hit { start: Cursor::new(window, start), end: Cursor::new(window, last + 1) };
+        let notices = reader.notice_count();
+        read_to = match PHRASES.by_letters[found.as_bytes()] {
+            Parser::Table(wording) => wording.read(reader, hit),
+            Parser::Function(read) => {
+                read(reader, hit);
+                hit.end.at
+            }
+        };
+        if reader.notice_count() > notices {
+            warnings.push(start);
         }
     }
-    next
+    mention::look_for(reader, window, from..to, &warnings);
+    to.max(read_to)
 }
 
 fn unreadable(error: io::Error) -> Error {

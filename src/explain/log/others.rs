@@ -1,8 +1,9 @@
-//! The messages of ONNX Runtime, of CUDA and its libraries, and of a host that ran out of RAM.
+//! Those messages of ONNX Runtime, TensorRT, CUDA and the host whose meaning depends on the text around them.
 
-use super::cursor::Cursor;
-use super::record::{Failure, Notice, Reader, Sign, Source};
-use super::{Hit, Rule, tensorflow};
+use super::cursor::{Cursor, MAX_BYTES};
+use super::failure::{Failure, Notice, Sign, Source};
+use super::reader::{Hit, Reader, Rule};
+use super::tensorflow;
 
 /// Keras also saves a model to RAM once or twice in a healthy run.
 const MANY_COPIES: u64 = 3;
@@ -12,12 +13,6 @@ pub(super) const RULES: &[Rule] = &[
     ("is smaller than requested bytes of", |reader, hit| arena(reader, hit, hit.end, Some(Sign::Capped))),
     // The same letters as `CUDA_ERROR_OUT_OF_MEMORY`.
     ("CUDA error: out of memory", driver),
-    ("runtime error (2) : out of memory", outside),
-    ("CUDA failure 2: out of memory", outside),
-    ("cudaErrorMemoryAllocation", outside),
-    ("error == cudaSuccess (2 vs. 0)", outside),
-    ("failed. Status: out of memory", |reader, hit| signed(reader, hit, Sign::Startup)),
-    ("CUBLAS_STATUS_ALLOC_FAILED", |reader, hit| signed(reader, hit, Sign::Startup)),
     ("CUBLAS_STATUS_NOT_INITIALIZED", library),
     ("CUDNN_STATUS_ALLOC_FAILED", cudnn_allocation),
     ("CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED", cudnn_allocation),
@@ -26,27 +21,17 @@ pub(super) const RULES: &[Rule] = &[
     ("CUDNN_STATUS_EXECUTION_FAILED", library),
     ("Unable to allocate", numpy),
     ("MemoryError", memory_error),
-    ("std::bad_alloc", |reader, hit| host(reader, hit, None)),
     ("Cannot allocate memory", |reader, hit| {
-        if hit.end.eat("in static TLS").is_none() {
+        // The loader and Intel's GPUs use the same words for limits of their own.
+        if hit.end.eat("in static TLS").or(hit.end.eat("block with size")).is_none() {
             host(reader, hit, None);
         }
     }),
-    ("paging file is too small", |reader, hit| host(reader, hit, None)),
-    ("could not allocate pinned host memory", |reader, hit| host(reader, hit, None)),
-    ("out of shared memory", |reader, hit| host(reader, hit, Some(Sign::SharedMemory))),
-    ("insufficient shared memory", |reader, hit| host(reader, hit, Some(Sign::SharedMemory))),
     ("Killed", killed),
-    ("oom-kill", was_killed),
-    ("Out of memory: Kill", was_killed),
-    ("using all available RAM", was_killed),
-    ("Exceeded job memory limit", was_killed),
-    ("SIGKILL", was_killed),
-    ("exit code 137", was_killed),
-    ("exited with code 137", was_killed),
-    ("exit status 137", was_killed),
+    ("Could not find any implementation for node", no_tactic),
     ("Assets written to: ram", |reader, hit| {
-        if reader.notice(Notice::ModelCopy, None) == MANY_COPIES {
+        reader.notice(Notice::ModelCopy, None);
+        if reader.tally(Notice::ModelCopy).count == MANY_COPIES {
             host(reader, hit, Some(Sign::ModelCopies));
         }
     }),
@@ -56,11 +41,7 @@ fn signed(reader: &mut Reader, hit: Hit, sign: Sign) {
     reader.report(hit.start, Failure::default().signed(sign));
 }
 
-fn outside(reader: &mut Reader, hit: Hit) {
-    signed(reader, hit, Sign::OutsideAllocator);
-}
-
-/// Five messages start with these words.
+/// Several messages start with these words.
 fn failed_to_allocate(reader: &mut Reader, hit: Hit) {
     let rest = hit.end.eat("ate").unwrap_or(hit.end);
     let message = rest.within(90);
@@ -70,7 +51,7 @@ fn failed_to_allocate(reader: &mut Reader, hit: Hit) {
         reader.notice(Notice::RefusedScratch, None);
     } else if rest.eat("memory").is_some() && hit.start.back(300).has("Resource exhausted") {
         tensorflow::sizeless(reader, hit);
-    } else if message.has("on host") {
+    } else if message.has("on host") || rest.eat("CPU Memory").is_some() {
         reader.report(hit.start, Failure { on_host: true, ..Failure::default().asking(rest) });
     } else if message.has("from device") {
         reader.notice(Notice::DriverRefusal, message.size_before("from device"));
@@ -78,10 +59,25 @@ fn failed_to_allocate(reader: &mut Reader, hit: Hit) {
 }
 
 fn arena(reader: &mut Reader, hit: Hit, size: Cursor, sign: Option<Sign>) {
-    let running = hit.start.back(700).each("while running").last();
-    let op = running.and_then(|running| running.after("Name").and_then(Cursor::quoted).or(running.name()));
-    let failure = Failure { op, signs: sign.into_iter().collect(), ..Failure::of(Source::OnnxRuntime).asking(size) };
+    let mut failure = Failure { signs: sign.into_iter().collect(), ..Failure::of(Source::OnnxRuntime).asking(size) };
+    // A size that was computed from garbage may be anything that 64 bits hold.
+    if let Some((bytes, _)) = size.count().filter(|&(bytes, _)| bytes > MAX_BYTES) {
+        (failure.requested, failure.is_exact) = (Some(bytes), true);
+    }
     reader.report(hit.start, failure);
+}
+
+/// TensorRT says the same of a node that it does not support, so the memory must be named somewhere.
+fn no_tactic(reader: &mut Reader, hit: Hit) {
+    let skipped = reader.tally(Notice::SkippedTactic);
+    let names_memory = skipped.count > 0
+        || reader.current().is_some()
+        || hit.start.back(400).has("workspace")
+        || hit.end.within(400).has("workspace");
+    let sign = if names_memory { Sign::NoTactic } else { Sign::Vague };
+    let requested = skipped.largest.filter(|_| reader.current().is_none());
+    let op = hit.end.name().filter(|name| !matches!(name.as_str(), "Unnamed" | "ForeignNode"));
+    reader.report(hit.start, Failure { requested, op, ..Failure::of(Source::Tensorrt).signed(sign) });
 }
 
 /// The driver's refusal of a region is not a failure: TensorFlow asks again for less.
@@ -90,7 +86,7 @@ fn driver(reader: &mut Reader, hit: Hit) {
     if behind.has_any(&["CtxRetain", "failed initializing", "create context"]) {
         signed(reader, hit, Sign::Startup);
     } else if !behind.has("cuMemAllocAsync") && !hit.start.back(30).has_any(&["from device", "on host"]) {
-        outside(reader, hit);
+        signed(reader, hit, Sign::OutsideAllocator);
     }
 }
 
@@ -121,10 +117,6 @@ fn host(reader: &mut Reader, hit: Hit, sign: Option<Sign>) {
     reader.report(hit.start, Failure { on_host: true, signs: sign.into_iter().collect(), ..Failure::default() });
 }
 
-fn was_killed(reader: &mut Reader, hit: Hit) {
-    host(reader, hit, Some(Sign::Killed));
-}
-
 /// The word as a shell, a container runtime or a data loader prints it, and not as prose has it.
 fn killed(reader: &mut Reader, hit: Hit) {
     let line = hit.start.back(200).ahead().rsplit(|byte| b"\n\r".contains(byte)).next().unwrap_or_default();
@@ -134,7 +126,7 @@ fn killed(reader: &mut Reader, hit: Hit) {
     let ends_the_line = !rest.iter().any(u8::is_ascii_alphabetic);
     let follows_a_pid = last_word.len() > 1 && last_word.iter().all(u8::is_ascii_digit);
     if is_capital && ends_the_line || follows_a_pid || line.ends_with(b"OOM") || line.ends_with(b"zsh: ") {
-        was_killed(reader, hit);
+        host(reader, hit, Some(Sign::Killed));
     }
 }
 
@@ -142,7 +134,9 @@ fn killed(reader: &mut Reader, hit: Hit) {
 fn memory_error(reader: &mut Reader, hit: Hit) {
     let behind = hit.start.back(20);
     let is_spelt_so = hit.start.ahead().get(..11).is_some_and(|word| word == b"MemoryError");
-    if is_spelt_so && !behind.has_any(&["Out Of", "except", "raise"]) {
+    // PaddlePaddle raises it for the card as well.
+    let is_paddles = hit.end.within(200).has_any(&["C++ Traceback", "ResourceExhausted"]);
+    if is_spelt_so && !is_paddles && !behind.has_any(&["Out Of", "except", "raise"]) {
         host(reader, hit, None);
     }
 }

@@ -1,8 +1,9 @@
-//! PyTorch's messages, from 0.4 on (`c10/cuda/CUDACachingAllocator.cpp`, `CUDAMallocAsyncAllocator.cpp`).
+//! The messages of PyTorch's caching allocators, from 0.4 on (`c10/cuda/CUDACachingAllocator.cpp`,
+//! `CUDAMallocAsyncAllocator.cpp`, `c10/xpu/XPUCachingAllocator.cpp`).
 
 use super::cursor::Cursor;
-use super::record::{Failure, Notice, Reader, Sign, Source};
-use super::{Hit, Rule};
+use super::failure::{Failure, Platform, Sign, Source};
+use super::reader::{Hit, Reader, Rule};
 
 /// The longest message, with a few processes listed.
 const MESSAGE: usize = 1500;
@@ -12,19 +13,9 @@ pub(super) const RULES: &[Rule] = &[
     ("total capac", headless),
     ("CUDA out of memory", bare),
     ("HIP out of memory", bare),
+    ("XPU out of memory", bare),
     ("would exceed allowed memory", asynchronous),
-    ("OutOfMemoryError: Allocation on device", |reader, hit| reader.report(hit.start, Failure::of(Source::Pytorch))),
-    ("Allocation was preemptively rejected", rejected),
-    ("memory allocation failed with OOM on device", |reader, hit| {
-        reader.notice(Notice::Retried, hit.end.within(100).size_after("trying to allocate"));
-    }),
-    ("unable to find an engine to execute", no_algorithm),
-    ("Unable to find a valid cuDNN algorithm", no_algorithm),
 ];
-
-fn no_algorithm(reader: &mut Reader, hit: Hit) {
-    reader.report(hit.start, Failure::of(Source::Pytorch).signed(Sign::NoAlgorithm));
-}
 
 /// The words alone, unless they are a string that a script looks for.
 fn bare(reader: &mut Reader, hit: Hit) {
@@ -33,15 +24,32 @@ fn bare(reader: &mut Reader, hit: Hit) {
     let is_caught = hit.end.eat("Error").is_some()
         && hit.start.back(60).has_any(&["except ", "isinstance"])
         && !hit.end.ahead().starts_with(b"Error: ");
-    if !is_code && !is_caught && hit.end.eat("Tried to allocate").is_none() {
-        reader.report(hit.start, Failure::of(Source::Pytorch).signed(Sign::Vague));
+    if hit.start.back(80).has_any(&["cudaSuccess", "Triton Error"]) {
+        // MXNet and Triton pass the driver's error on as `CUDA: out of memory`.
+        reader.report(hit.start, Failure::default().signed(Sign::OutsideAllocator));
+    } else if !is_code && !is_caught && hit.end.eat("Tried to allocate").is_none() {
+        let platform = platform(hit.end.back(40));
+        reader.report(
+            hit.start,
+            Failure { platform, ..Failure::of(Source::Pytorch).signed(Sign::Vague).signed(Sign::Bare) },
+        );
     }
+}
+
+/// The device that the start of a message names.
+fn platform(start: Cursor) -> Option<Platform> {
+    let names = [
+        ("HIP out of memory", Platform::Rocm),
+        ("XPU out of memory", Platform::Xpu),
+        ("larger than 4GB", Platform::Xpu),
+    ];
+    names.into_iter().find(|(words, _)| start.has(words)).map(|(_, platform)| platform)
 }
 
 fn tried(reader: &mut Reader, hit: Hit) {
     let failure = Failure::of(Source::Pytorch);
     if hit.end.eat("more than 1EB").is_some() {
-        return reader.report(hit.start, failure.signed(Sign::Absurd));
+        return reader.report(hit.start, failure.signed(Sign::ImpossibleSize));
     }
     if hit.end.eat("more memory than is available").is_some() {
         return reader.report(hit.start, Failure { on_host: true, ..Failure::default() }.signed(Sign::Killed));
@@ -56,7 +64,12 @@ fn tried(reader: &mut Reader, hit: Hit) {
     let is_spelt_so = hit.end.within(16).has_any(&["MiB", "GiB"]) && hit.start.ahead().starts_with(b"T");
     if says_so || requested.is_some() && (is_spelt_so || message.has("total capac")) {
         let requested = requested.map(|figure| figure.bytes);
-        reader.report(hit.start, Failure { requested, is_segment: true, ..figures(message) });
+        let mut failure = Failure { requested, is_segment: true, platform: platform(behind), ..figures(message) };
+        // Intel's extension for PyTorch refuses a large block before it looks at what is free.
+        if behind.has("size larger than 4GB") {
+            failure.signs.push(Sign::BufferLimit);
+        }
+        reader.report(hit.start, failure);
     }
 }
 
@@ -80,7 +93,12 @@ fn figures(message: Cursor) -> Failure {
         Some(total) => {
             let in_use = message.size_before("is allocated by PyTorch");
             let reserved = sum(in_use, message.size_before("is reserved by PyTorch"));
-            let process = message.size_after("this process has").or_else(|| own_process(message, reserved?, total));
+            // NVML may give 0 for a process, which cannot hold less than its allocator does.
+            let is_possible = |&process: &u64| reserved.is_none_or(|reserved| process >= reserved - reserved / 50);
+            let process = message
+                .size_after("this process has")
+                .filter(is_possible)
+                .or_else(|| own_process(message, reserved?, total));
             Failure { limit: Some(total), free: message.size_before("is free"), in_use, reserved, process, ..failure }
         }
         None => {
@@ -111,9 +129,4 @@ fn asynchronous(reader: &mut Reader, hit: Hit) {
         ..Failure::of(Source::Pytorch)
     };
     reader.report(hit.start, failure);
-}
-
-fn rejected(reader: &mut Reader, hit: Hit) {
-    let requested = hit.end.within(300).size_after("Requested size");
-    reader.report(hit.start, Failure { requested, ..Failure::of(Source::Pytorch).signed(Sign::Capped) });
 }

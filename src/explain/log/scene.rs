@@ -23,6 +23,15 @@ pub(crate) enum Site {
     Backward,
 }
 
+/// A part of the step that is outside the network.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Stage {
+    /// Where a detector's loss matches its predictions with the labelled boxes.
+    Assigner,
+    Loss,
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Scene {
     pub epoch: Option<u64>,
@@ -33,6 +42,7 @@ pub(crate) struct Scene {
     pub trial: Option<u64>,
     pub in_validation: bool,
     pub site: Option<Site>,
+    pub stage: Option<Stage>,
 }
 
 fn pattern(text: &str) -> Regex {
@@ -85,7 +95,7 @@ impl Scene {
         });
         static VALIDATION: LazyLock<Regex> = LazyLock::new(|| {
             pattern(
-                r"\b(?:in|during) _?(?:run_|do_|on_)?(?:val|validate|validation|validation_step|val_step|val_epoch|valid_epoch|eval|evaluate|evaluation_step|test|test_step|test_function|test_on_batch|test_loop)\b[^_]",
+                r"\b(?:in|during) _?(?:run_|do_|on_)?(?:val|validate|validation|validation_step|val_step|val_epoch|valid_epoch|eval|evaluate|evaluation_step|test|test_step|test_function|test_on_batch|test_loop|val_loop|val_iter|validate_epoch|evaluation_loop|single_gpu_test|multi_gpu_test)\b[^_]",
             )
         });
         let recent = &text[text.len().saturating_sub(RECENT)..];
@@ -99,7 +109,8 @@ impl Scene {
         // A download or a scan of the data set has a progress bar too, but no loss.
         let is_training = self.epoch.is_some() || Cursor::new(progress, 0).has_any(&["loss", "after"]);
         let step = STEP.captures_iter(progress).last().and_then(number).filter(|_| is_training);
-        Self { step, in_validation: VALIDATION.is_match(frames), site: site(frames), ..self }
+        let site = site(frames);
+        Self { step, in_validation: VALIDATION.is_match(frames), site, stage: stage(frames, site), ..self }
     }
 
     pub(super) fn absorb(&mut self, other: Self) {
@@ -110,6 +121,7 @@ impl Scene {
             trial: self.trial.or(other.trial),
             in_validation: self.in_validation || other.in_validation,
             site: self.site.or(other.site),
+            stage: self.stage.or(other.stage),
         };
     }
 }
@@ -128,6 +140,30 @@ fn site(frames: &[u8]) -> Option<Site> {
         ]
         .map(|(site, text)| (site, pattern(text)))
     });
-    let innermost = &frames[frames.len().saturating_sub(400)..];
-    SITES.iter().find(|(_, pattern)| pattern.is_match(innermost)).map(|(site, _)| *site)
+    SITES.iter().find(|(_, pattern)| pattern.is_match(innermost(frames))).map(|(site, _)| *site)
+}
+
+fn stage(frames: &[u8], site: Option<Site>) -> Option<Stage> {
+    // Ultralytics, YOLOX, MMDetection, torchvision and DETR.
+    static ASSIGNER: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"(?:assigner|[/\\]tal|matcher)\.py|\.(?:assigner|matcher)[(.]|, in (?:assign_targets\w*|get_assignments|build_targets|select_candidates_in_gts)\b",
+        )
+    });
+    static LOSS: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r"loss(?:es)?\.py|losses[/\\]|(?:cross_entropy\w*|_loss|criterion|loss_fn|loss_func\w*)\(")
+    });
+    // Trainers often run the whole network from a method that is named after the loss, so outer frames say nothing.
+    let last_frame = &innermost(frames)[memchr::memmem::rfind(innermost(frames), b"File ").unwrap_or(0)..];
+    if site.is_some_and(|site| site != Site::Upload) {
+        None
+    } else if ASSIGNER.is_match(frames) {
+        Some(Stage::Assigner)
+    } else {
+        LOSS.is_match(last_frame).then_some(Stage::Loss)
+    }
+}
+
+fn innermost(frames: &[u8]) -> &[u8] {
+    &frames[frames.len().saturating_sub(400)..]
 }

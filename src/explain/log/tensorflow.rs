@@ -1,9 +1,9 @@
 //! TensorFlow's and XLA's messages, but for the allocator's dump.
 
 use super::cursor::Cursor;
-use super::dump::Dump;
-use super::record::{Failure, Notice, Reader, Sign, Source};
-use super::{Hit, Rule};
+use super::failure::{Failure, Notice, Sign, Source};
+use super::pool::Dump;
+use super::reader::{Hit, Reader, Rule};
 
 pub(super) const RULES: &[Rule] = &[
     ("ran out of memory trying to allocate", ran_out),
@@ -23,14 +23,14 @@ pub(super) const RULES: &[Rule] = &[
     ("Created device", created),
     ("Created TensorFlow device", created),
     ("totalMemory", found),
-    ("Garbage collection: deallocate", |reader, _| _ = reader.notice(Notice::GarbageCollection, None)),
-    ("exceeds 10% of", |reader, hit| {
-        reader.notice(Notice::HostAllocation, hit.start.number_behind().and_then(Cursor::size));
-    }),
-    ("by rematerialization; only reduced to", |reader, hit| {
-        _ = reader.notice(Notice::Rematerialization, hit.end.size())
-    }),
+    ("report_tensor_allocations_upon_oom", hint),
 ];
+
+/// The hint that follows the error, which people often paste in its place.
+fn hint(reader: &mut Reader, hit: Hit) {
+    let line = reader.line_at(hit.start.passed(), hit.start.at);
+    reader.fallback = Some(Failure { line, ..Failure::of(Source::Tensorflow).signed(Sign::HintOnly) });
+}
 
 /// `GPU_1_bfc` is card 1. `cpu`, `mklcpu` and `gpu_host_bfc` are the system's RAM.
 fn by_allocator(name: Option<Cursor>, failure: Failure) -> Failure {
@@ -54,7 +54,7 @@ fn ran_out(reader: &mut Reader, hit: Hit) {
         // The same words without the caller's excuse are fatal, unless they were only cut short.
         match rest.within(40).after("by count").and_then(Cursor::count).filter(|(_, end)| ends_a_line(*end)) {
             Some(_) => reader.report(hit.start, failure),
-            None => _ = reader.notice(Notice::RefusedScratch, failure.requested),
+            None => reader.notice(Notice::RefusedScratch, failure.requested),
         }
         return;
     }

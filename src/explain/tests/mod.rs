@@ -1,7 +1,9 @@
 //! Logs written in each framework's formats, and the same logs as they get pasted.
 
 mod damage;
+mod diagnosis;
 mod formats;
+mod wordings;
 
 use super::{Cause, Explanation, explain};
 use crate::units::{Bytes, MIB};

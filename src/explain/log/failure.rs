@@ -1,15 +1,10 @@
-//! What a log says, and the gathering of one failure from the several messages that report it.
+//! What a log says about one failure, gathered from the several messages that report it.
 
 use std::collections::BTreeMap;
 
-use super::clean::WRAP;
-use super::cursor::{Cursor, MOST_BYTES};
-use super::dump::Dump;
+use super::cursor::{Cursor, MAX_BYTES};
+use super::pool::Dump;
 use super::scene::Scene;
-use crate::units::MIB;
-
-/// A log that fails over and over is read in constant memory.
-const MOST_FAILURES: usize = 16;
 
 /// Whose message it is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,10 +13,45 @@ pub(crate) enum Source {
     #[default]
     Unknown,
     Tensorflow,
-    /// XLA's, under TensorFlow or JAX.
+    /// XLA's, where the log does not show that JAX was above it.
     Xla,
+    Jax,
     Pytorch,
     OnnxRuntime,
+    Tensorrt,
+    Paddle,
+    Mxnet,
+}
+
+impl Source {
+    /// Its stable name, and its name in a sentence.
+    pub fn names(self) -> (Option<&'static str>, &'static str) {
+        match self {
+            Self::Unknown => (None, "The run"),
+            Self::Tensorflow => (Some("tensorflow"), "TensorFlow"),
+            Self::Xla => (Some("xla"), "XLA"),
+            Self::Jax => (Some("xla"), "JAX"),
+            Self::Pytorch => (Some("pytorch"), "PyTorch"),
+            Self::OnnxRuntime => (Some("onnxruntime"), "ONNX Runtime"),
+            Self::Tensorrt => (Some("tensorrt"), "TensorRT"),
+            Self::Paddle => (Some("paddle"), "PaddlePaddle"),
+            Self::Mxnet => (Some("mxnet"), "MXNet"),
+        }
+    }
+}
+
+/// A device that is not an ordinary NVIDIA card, which changes what can be done about a failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Platform {
+    Mac,
+    Jetson,
+    /// A device whose processes NVML cannot list.
+    MigOrJetson,
+    Rocm,
+    Xpu,
+    Directml,
+    Tpu,
 }
 
 /// What a message says beyond its figures.
@@ -29,6 +59,8 @@ pub(crate) enum Source {
 pub(crate) enum Sign {
     /// An error that lack of memory often causes, but that doesn't say so.
     Vague,
+    /// The words "out of memory" alone, which may be someone's prose. It comes with `Vague`.
+    Bare,
     /// It ran out outside the framework's allocator.
     OutsideAllocator,
     /// There was no room for a CUDA context or a library's handle.
@@ -39,8 +71,18 @@ pub(crate) enum Sign {
     Upload,
     /// A limit that the user set refused the request.
     Capped,
-    /// The request was for an exabyte or more.
-    Absurd,
+    /// The request was for more than any device has.
+    ImpossibleSize,
+    /// The request was larger than the platform allows one buffer to be.
+    BufferLimit,
+    /// The failure was in working out the figures for the out-of-memory message.
+    NvmlAssertion,
+    /// TensorRT was left without a way to run a node.
+    NoTactic,
+    /// The program said that it would try another way.
+    Retries,
+    /// Only the hint that follows TensorFlow's error was pasted.
+    HintOnly,
     Killed,
     SharedMemory,
     /// Keras saved the model to RAM again and again.
@@ -56,6 +98,7 @@ pub(crate) enum Notice {
     HostAllocation,
     Rematerialization,
     Retried,
+    SkippedTactic,
     ModelCopy,
 }
 
@@ -81,6 +124,11 @@ pub(crate) struct Failure {
     pub number: u64,
     pub line: u64,
     pub source: Source,
+    /// The framework that the text around the message names, which may not be the one that wrote it.
+    pub caller: Option<Source>,
+    pub platform: Option<Platform>,
+    /// The line, if it is in a wording that is not known.
+    pub quote: Option<String>,
     /// Whether it is the system's RAM that ran out.
     pub on_host: bool,
     pub signs: Vec<Sign>,
@@ -104,6 +152,8 @@ pub(crate) struct Failure {
     pub allowed: Option<u64>,
     /// What the failing process holds, context included.
     pub process: Option<u64>,
+    /// What the process holds outside the allocator, and which counts against `limit` too.
+    pub outside: Option<u64>,
     pub dump: Dump,
     pub device: Device,
     pub scene: Scene,
@@ -134,7 +184,7 @@ impl Failure {
         let mut failure = Self { shape, dtype, ..self };
         let width = failure.element_bytes();
         let bytes = failure.shape.as_ref().and_then(|shape| shape.iter().try_fold(width, |a, &b| a.checked_mul(b)));
-        if let Some(bytes) = bytes.filter(|&bytes| bytes <= MOST_BYTES && !failure.is_exact) {
+        if let Some(bytes) = bytes.filter(|&bytes| bytes <= MAX_BYTES && !failure.is_exact) {
             (failure.requested, failure.is_exact) = (Some(bytes), failure.dtype.is_some());
         }
         failure
@@ -156,9 +206,10 @@ impl Failure {
     }
 
     /// Whether two sets of messages could be about one failure.
-    fn agrees_with(&self, other: &Self) -> bool {
+    pub(super) fn agrees_with(&self, other: &Self) -> bool {
         let untyped = other.shape.is_some() && other.dtype.is_none();
-        let by_width = |(n, d): (u64, u64)| near(self.requested, other.requested.map(|bytes| bytes * n / d));
+        let by_width =
+            |(n, d): (u64, u64)| near(self.requested, other.requested.map(|bytes| bytes.saturating_mul(n) / d));
         let is_bfc = |source| matches!(source, Source::Tensorflow | Source::Xla);
         let sources = [self.source, other.source];
         self.on_host == other.on_host
@@ -169,7 +220,7 @@ impl Failure {
             && !(self.dump.has_head && other.dump.has_head)
     }
 
-    fn absorb(&mut self, other: Self) {
+    pub(super) fn absorb(&mut self, other: Self) {
         // A shape without a type gives the exact size once a rounded one has confirmed it.
         let is_confirmed = other.shape.is_some() && near(self.requested, other.requested);
         if self.requested.is_none() || (other.is_exact || is_confirmed) && !self.is_exact {
@@ -189,6 +240,8 @@ impl Failure {
             (self.shape, self.dtype) = (other.shape, other.dtype);
         }
         self.op = self.op.take().or(other.op);
+        self.caller = self.caller.max(other.caller);
+        self.platform = self.platform.or(other.platform);
         for (mine, theirs) in [
             (&mut self.gpu, other.gpu),
             (&mut self.limit, other.limit),
@@ -197,6 +250,7 @@ impl Failure {
             (&mut self.free, other.free),
             (&mut self.allowed, other.allowed),
             (&mut self.process, other.process),
+            (&mut self.outside, other.outside),
         ] {
             *mine = mine.or(theirs);
         }
@@ -206,9 +260,10 @@ impl Failure {
     }
 
     /// Failures with figures come before those without, which are often their echoes or someone's prose.
-    fn rank(&self) -> (u8, u64) {
+    pub(super) fn rank(&self) -> (u8, u64) {
         let detail = match (self.requested, self.in_use) {
             _ if self.has(Sign::Vague) => 0,
+            (None, _) if self.has(Sign::Retries) => 0,
             (None, None) => 1,
             (Some(_), None) if self.source == Source::Pytorch && !self.on_host => 2,
             _ => 3,
@@ -220,150 +275,4 @@ impl Failure {
 /// Whether two figures could be one, rounded differently or missing.
 fn near(a: Option<u64>, b: Option<u64>) -> bool {
     a.zip(b).is_none_or(|(a, b)| a.abs_diff(b) <= 256 + a / 100)
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct Log {
-    /// In the order of the log, less some if there are very many.
-    pub failures: Vec<Failure>,
-    pub failure_count: u64,
-    /// Over the whole log.
-    pub notices: BTreeMap<Notice, Tally>,
-}
-
-impl Log {
-    /// The failure that ended the last run that failed.
-    pub fn fatal(&self) -> Option<&Failure> {
-        self.failures.iter().max_by_key(|failure| failure.rank())
-    }
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Reader {
-    log: Log,
-    keep: Option<u64>,
-    run: u64,
-    mentions: u64,
-    devices: BTreeMap<u64, Device>,
-    notices: BTreeMap<Notice, Tally>,
-    progress: Scene,
-    /// The place in the window up to which lines are counted and progress is known.
-    followed: usize,
-    lines: u64,
-}
-
-impl Reader {
-    pub fn new(keep: Option<u64>) -> Self {
-        Self { keep, ..Self::default() }
-    }
-
-    /// Takes in the ordinary text up to a place, and returns it.
-    fn follow<'a>(&mut self, window: &'a [u8], to: usize) -> &'a [u8] {
-        let text = &window[self.followed.min(to)..to];
-        self.lines += (memchr::memchr_iter(b'\n', text).count() + memchr::memchr_iter(WRAP, text).count()) as u64;
-        self.progress.follow(text);
-        self.followed = self.followed.max(to);
-        text
-    }
-
-    /// The window is about to lose its first bytes.
-    pub fn forget(&mut self, window: &[u8], spent: usize) {
-        self.follow(window, spent);
-        self.followed -= spent;
-    }
-
-    pub fn notice(&mut self, notice: Notice, bytes: Option<u64>) -> u64 {
-        let mut count = 0;
-        for tally in [&mut self.log.notices, &mut self.notices].map(|notices| notices.entry(notice).or_default()) {
-            *tally = Tally { count: tally.count + 1, largest: tally.largest.max(bytes) };
-            count = tally.count;
-        }
-        count
-    }
-
-    /// The card that a start-up line is about. If it already has its limit, a new run starts.
-    pub fn device(&mut self, at: Cursor, gpu: u64) -> &mut Device {
-        if self.devices.get(&gpu).is_some_and(|device| device.limit.is_some()) || self.has_failed() {
-            self.follow(at.passed(), at.at);
-            self.run += 1;
-            (self.devices, self.notices, self.progress) = Default::default();
-        }
-        self.devices.entry(gpu.min(64)).or_default()
-    }
-
-    fn has_failed(&self) -> bool {
-        self.log.failures.last().is_some_and(|failure| failure.run == self.run)
-    }
-
-    /// The failure that was reported last, if it is this run's.
-    pub fn current(&mut self) -> Option<&mut Failure> {
-        self.log.failures.iter_mut().filter(|failure| failure.run == self.run).max_by_key(|failure| failure.mentioned)
-    }
-
-    /// Adds a message to the failure that it is about, which may be a new one.
-    pub fn report(&mut self, at: Cursor, mut new: Failure) {
-        self.stamp(at, &mut new);
-        let last = self.mentions - 1;
-        let of_this_run = self.log.failures.iter_mut().rev().filter(|old| old.run == new.run);
-        // Only a size can tie a message to a failure before the last.
-        let mut candidates =
-            of_this_run.filter(|old| old.mentioned == last || old.requested.and(new.requested).is_some());
-        match candidates.find(|old| old.agrees_with(&new)) {
-            Some(old) => old.absorb(new),
-            None => self.push(new),
-        }
-    }
-
-    /// Starts a new failure, whatever came before.
-    pub fn begin(&mut self, at: Cursor, mut new: Failure) {
-        self.stamp(at, &mut new);
-        self.push(new);
-    }
-
-    fn stamp(&mut self, at: Cursor, new: &mut Failure) {
-        let text = self.follow(at.passed(), at.at);
-        self.mentions += 1;
-        (new.line, new.run, new.mentioned) = (self.lines + 1, self.run, self.mentions);
-        new.scene.absorb(self.progress.at_failure(text));
-        if new.source != Source::Tensorflow && new.requested.is_some() {
-            // Only TensorFlow announces a new run. Elsewhere, what follows a failure may be one.
-            self.progress = Scene::default();
-        }
-    }
-
-    fn push(&mut self, mut new: Failure) {
-        // A dump that was cut in the middle ends with another failure's figures, just before its message.
-        if let Some(cut) = self.log.failures.last().filter(|old| old.run == new.run && old.source == new.source) {
-            new.device.limit = cut.limit.filter(|_| new.source == Source::Tensorflow && cut.gpu == new.gpu);
-            if cut.dump.allocations.is_some()
-                && cut.shape.is_none()
-                && new.shape.is_some()
-                && cut.on_host == new.on_host
-            {
-                (new.limit, new.in_use, new.dump) = (cut.limit, cut.in_use, cut.dump.clone());
-            }
-        }
-        if let Some(device) = self.devices.get(&new.gpu.unwrap_or(0)) {
-            new.device = Device { limit: new.device.limit.or(device.limit), ..device.clone() };
-        }
-        self.log.failure_count += 1;
-        (new.number, new.notices) = (self.log.failure_count, self.notices.clone());
-        let failures = &mut self.log.failures;
-        if failures.len() == MOST_FAILURES {
-            let spare = failures.iter().enumerate().filter(|(_, failure)| Some(failure.number) != self.keep);
-            let least = spare.min_by_key(|(_, failure)| failure.rank()).map_or(0, |(index, _)| index);
-            failures.remove(least);
-        }
-        failures.push(new);
-    }
-
-    pub fn finish(mut self) -> Log {
-        for failure in &mut self.log.failures {
-            failure.in_use = failure.in_use.or(failure.dump.total_in_use());
-            if !failure.on_host {
-                failure.limit = failure.limit.or(failure.device.limit.filter(|&limit| limit >= MIB));
-            }
-        }
-        self.log
-    }
 }
