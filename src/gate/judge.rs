@@ -50,7 +50,8 @@ fn apply_limits(result: &mut CheckResult, check: &Check, loaded: &Loaded) -> Res
     result.profile = is_analysed.then_some(analysis.profile);
 
     if let Some(batch) = limits.min_batch.filter(|_| is_waived || verdict != Some(Verdict::Unknown)) {
-        match analysis.planner.outcome(&Run { batch: Some(batch), ..run.clone() })?.verdict {
+        let outcome = analysis.planner.outcome(&Run { batch: Some(batch), ..run.clone() });
+        match outcome.map_err(|error| error.at("min-batch"))?.verdict {
             Some(Verdict::Unknown) if is_waived => {}
             Some(Verdict::Fits) | None => {}
             Some(verdict) => result.problems.push(Problem::MinBatch { batch, verdict }),

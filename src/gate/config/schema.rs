@@ -10,7 +10,7 @@ pub(crate) fn schema() -> String {
     let list_of = |kind: &str| json!({"type": "array", "items": {"$ref": format!("#/definitions/{kind}")}});
     let name = ("name", text("A name for reports and the baseline"));
     let scenarios = ("scenarios", list_of("scenario"));
-    let path = ("path", text("An ONNX file or a glob, relative to this file"));
+    let path = ("path", text("An ONNX file, a recording or a glob, relative to this file"));
     let mut model = section(&[path, name.clone(), scenarios.clone()]);
     model["type"] = json!(["object", "string"]);
 

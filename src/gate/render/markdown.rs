@@ -27,7 +27,7 @@ pub(super) fn render(results: &Results) -> String {
 fn page(results: &Results, checks: &[&CheckResult], limit: usize) -> String {
     let mut page = Page { text: format!("{HEADING}{}\n", results.status().word()), left_out: 0 };
     page.add(&format!("\n{}\n", markdown(&results.summary())), limit);
-    if let Some(coverage) = results.coverage() {
+    for coverage in results.coverage() {
         page.add(&format!("\n{}\n", markdown(&coverage)), limit / 8);
     }
     for warning in results.warning_sentences() {

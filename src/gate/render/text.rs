@@ -21,7 +21,7 @@ pub(super) fn render(results: &Results) -> String {
     for removed in &results.removed {
         page.verbatim("REMOVED", [plain(&removed.title())]);
     }
-    page.section("Covers", results.coverage().as_deref().map(plain));
+    page.section("Covers", results.coverage().iter().map(|paragraph| plain(paragraph)));
     for warning in results.warning_sentences() {
         page.section("WARNING", [plain(&warning)]);
     }

@@ -1,6 +1,6 @@
 //! The pieces of text that the formats share. They hold names from users' files, unescaped.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::sentences::{note_sentences, percent, problem_sentence, warning_sentence};
 use crate::gate::compare::{Change, Comparison};
@@ -52,14 +52,15 @@ impl Results {
         }
     }
 
-    /// What the verdicts cover. The checks share most of their sentences, so each is given once.
-    pub(super) fn coverage(&self) -> Option<String> {
-        let reports = self.checks.iter().filter_map(|check| check.report.as_ref());
-        let numbered =
-            reports.flat_map(|report| report.scenario.covers.split_inclusive(". ").map(str::trim).enumerate());
-        let sentences: Vec<&str> =
-            numbered.collect::<BTreeSet<_>>().into_iter().map(|(_, sentence)| sentence).collect();
-        (!sentences.is_empty()).then(|| sentences.join(" "))
+    /// What the verdicts cover, as paragraphs. A last sentence that several checks share is given once.
+    pub(super) fn coverage(&self) -> Vec<String> {
+        let mut by_ending: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
+        for report in self.checks.iter().filter_map(|check| check.report.as_ref()) {
+            let covers = &report.scenario.covers;
+            let (start, ending) = covers.split_at(covers.rfind(". ").map_or(0, |stop| stop + 2));
+            by_ending.entry(ending).or_default().insert(start);
+        }
+        by_ending.into_iter().map(|(ending, starts)| starts.into_iter().chain([ending]).collect()).collect()
     }
 
     pub(super) fn warning_sentences(&self) -> Vec<String> {

@@ -224,3 +224,26 @@ fn a_glob_follows_linked_folders_and_survives_loops() {
         );
     });
 }
+
+#[test]
+fn a_recording_is_followed_and_compared_as_a_model_is() {
+    let text = fs::read_to_string(crate::common::repo("tests/data/recordings/version_1.json")).unwrap();
+    let config = "defaults: {gpu: t4, batch: 8, max-growth: 5%}\nmodels: [{path: steps/*.json, batch: []}]\n";
+    with_each_base(
+        config,
+        |project| project.write("steps/train.json", &text),
+        |project, args| {
+            fs::remove_file(project.path("steps/train.json")).unwrap();
+            project.write("steps/fit.json", text.replace('\n', "\r\n"));
+            let (code, result) = project.gate(args);
+            assert_eq!((code, &result["checks"][0]["base"]["growth"]), (0, &json!(0.0)));
+
+            let mut recording: serde_json::Value = serde_json::from_str(&text).unwrap();
+            for block in recording["blocks"].as_array_mut().unwrap() {
+                block[0] = json!(block[0].as_u64().unwrap() * 2);
+            }
+            project.write("steps/fit.json", recording.to_string());
+            assert_growth_is_caught(project, args);
+        },
+    );
+}
