@@ -76,6 +76,9 @@ impl GrowthJudge<'_> {
         let problem = past_limit(result, &comparison);
         let version = self.baseline.and_then(|baseline| baseline.vramplan_version.clone());
 
+        if old.has_todays_settings {
+            result.notes.push(Note::TodaysSettings);
+        }
         if !has_same_settings {
             let (dropped, added) = (old.check.flags_not_in(&result.check), result.check.flags_not_in(&old.check));
             let model_growth = self.growth_of_the_model_alone(result, old, before);

@@ -126,6 +126,8 @@ pub(crate) enum NotCompared {
 pub(crate) enum Note {
     Tight,
     UnusedWaiver(String),
+    /// The base was run with the settings of the check.
+    TodaysSettings,
     BaseNotAnalysed(Error),
     /// `model_growth` is what is left of the growth if today's model is run with the old settings.
     SettingsChanged {

@@ -201,9 +201,12 @@ impl Reader {
             self.push(fallback);
         }
         for failure in &mut self.log.failures {
+            // Paths alone could be TensorFlow's own copy of XLA, so what only TensorFlow prints comes first.
+            let is_tensorflows =
+                failure.device.limit.is_some() || (failure.source == Source::Tensorflow && failure.op.is_some());
             failure.source = match (failure.source, failure.caller) {
                 // JAX uses TensorFlow's allocator, and prints its messages.
-                (Source::Tensorflow | Source::Xla, Some(Source::Jax)) => Source::Jax,
+                (Source::Tensorflow | Source::Xla, Some(Source::Jax)) if !is_tensorflows => Source::Jax,
                 (Source::Unknown, Some(caller)) if !failure.on_host => caller,
                 (source, _) => source,
             };

@@ -75,6 +75,7 @@ pub(super) const WORDINGS: &[Wording] = &[
         .platform(Tpu)
         .requested(Next)
         .free(After("There are")),
+    failure(Xla, "EXHAUSTED: Could not allocate").only_before("bytes allocatable").platform(Tpu).requested(Next),
     // ONNX Runtime (core/framework/execution_frame.cc, core/common/safeint.h).
     failure(OnnxRuntime, "Tensor shape is too large").sign(ImpossibleSize),
     failure(OnnxRuntime, "SafeIntOnOverflow").sign(ImpossibleSize),

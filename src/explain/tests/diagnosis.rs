@@ -48,6 +48,10 @@ fn xlas_block_is_not_one_tensor_and_jax_gets_its_own_advice() {
         assert!(!report.contains("one tensor") && !report.contains("keras"), "{report}");
     }
     assert!(!report(error).contains("keras"));
+    assert_eq!(
+        read(format!("external/xla/xla/tsl {}", allocator.replace("by op ", "by op model/conv"))).framework,
+        Some("tensorflow")
+    );
     assert!(
         report(&format!("tensorflow.python.framework.errors_impl.ResourceExhaustedError: {error}")).contains("keras")
     );

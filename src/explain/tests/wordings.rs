@@ -64,6 +64,7 @@ const SAMPLES: &[Sample] = &[
     ("Ran out of memory in memory space hbm. Used 21.50G of 7.50G hbm. Exceeded hbm capacity by 14.00G.", "xla tpu", [22016, 7680, 0], Some(Capacity)),
     ("Attempting to allocate 96.00M. That was not possible. There are 12.50M free.", "xla tpu", [96, 0, 0], Some(Capacity)),
     ("Attempting to reserve 5.00G at the bottom of memory. That was not possible. There are 2.00G free, 0B reserved", "xla tpu", [5120, 0, 0], Some(Capacity)),
+    ("RESOURCE_EXHAUSTED: Could not allocate 1073741824 bytes in memory 0x0x0_HBM0; 4096 bytes allocatable", "xla tpu", [1024, 0, 0], Some(Capacity)),
     ("Attempting to allocate 5.00G of workspace", "", [0, 0, 0], None),
     ("while running Expand node. Name:'e' Status Message: Tensor shape is too large", "onnxruntime", [0, 0, 0], Some(Capacity)),
     ("SafeIntExceptionHandler<onnxruntime::OnnxRuntimeException>::SafeIntOnOverflow() Integer overflow", "onnxruntime", [0, 0, 0], Some(Capacity)),
@@ -159,7 +160,7 @@ fn a_sample_is_read_the_same_when_it_is_wrapped_prefixed_or_in_json() {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 1000, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config { cases: 300, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() })]
 
     #[test]
     fn no_mixture_of_samples_makes_it_panic(

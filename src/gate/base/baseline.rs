@@ -137,7 +137,13 @@ impl Accepted {
                 (Check { label: label.to_owned(), ..Check::default() }, Err(error.at("the baseline's flags")))
             }
         };
-        OldCheck { path: path.to_owned(), check, fingerprint: self.fingerprint.clone(), profile }
+        OldCheck {
+            path: path.to_owned(),
+            check,
+            fingerprint: self.fingerprint.clone(),
+            profile,
+            has_todays_settings: false,
+        }
     }
 }
 

@@ -121,7 +121,11 @@ impl History {
             checks: analyse(&listed.path, &listed.checks),
         };
         let old: Vec<OldModel> = self.models.par_iter().map(old_model).collect();
-        counterparts(&old, today, |model, check, absence| {
+        let run_as_today = |path: &str, check: &Check| {
+            let old = analyse(path, std::slice::from_ref(check)).pop()?;
+            Some(Box::new(OldCheck { has_todays_settings: true, ..old }))
+        };
+        let mut found = counterparts(&old, today, |model, check, absence| {
             // If nothing is gone, the check replaces nothing, and the old file can be run as today's is.
             let old_path = match absence {
                 Absence::Check { old, gone: None } => Some(&old.path),
@@ -130,11 +134,23 @@ impl History {
                     .find(|path| self.revision.has(&self.path_from_root(path))),
                 _ => None,
             };
-            match old_path.and_then(|path| analyse(path, std::slice::from_ref(check)).pop()) {
-                Some(old) => Counterpart::Found { old: Box::new(old), rival: None },
+            match old_path.and_then(|path| run_as_today(path, check)) {
+                Some(old) => Counterpart::Found { old, rival: None },
                 None => Counterpart::Missing(self.why_untracked(model).unwrap_or_else(|| absence.reason())),
             }
-        })
+        });
+        // A change that mends the settings must not fail because the old ones did not work.
+        let results = today.iter().flat_map(|model| &model.checks);
+        for (counterpart, result) in found.checks.iter_mut().flatten().zip(results) {
+            if let Counterpart::Found { old, .. } = counterpart
+                && old.profile.is_err()
+                && old.check.run_key() != result.check.run_key()
+                && let Some(again) = run_as_today(&old.path, &result.check).filter(|again| again.profile.is_ok())
+            {
+                *old = again;
+            }
+        }
+        found
     }
 
     fn follow_links(&self, path: &str) -> String {
@@ -160,6 +176,7 @@ impl History {
             check: check.clone(),
             fingerprint: loaded.as_ref().ok().map(|loaded| loaded.fingerprint.clone()),
             profile: profile(check),
+            has_todays_settings: false,
         };
         checks.iter().map(old_check).collect()
     }

@@ -22,6 +22,8 @@ pub(crate) struct OldCheck {
     pub check: Check,
     pub fingerprint: Option<String>,
     pub profile: Result<Profile>,
+    /// The old file was run as today's is, for want of old settings that work.
+    pub has_todays_settings: bool,
 }
 
 pub(crate) enum Counterpart {

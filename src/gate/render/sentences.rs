@@ -102,6 +102,9 @@ fn note_sentence(check: &CheckResult, note: &Note) -> String {
             "Part of the change may come from vramplan's own rules, as {} wrote the baseline.",
             writer(version.as_deref())
         ),
+        Note::TodaysSettings => {
+            "The base had no working settings for this check, so the old file was run with today's.".to_owned()
+        }
         Note::Accepted => "The baseline accepts this growth.".to_owned(),
         Note::HowToAccept(baseline) => {
             format!("To accept the new figures, run the gate with --update-baseline and commit {baseline}.")

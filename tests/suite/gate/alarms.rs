@@ -34,6 +34,18 @@ fn a_base_with_no_shared_history_is_compared_as_it_is() {
 }
 
 #[test]
+fn a_change_that_mends_the_settings_or_adds_a_card_is_compared_under_todays() {
+    let project = Project::committed(&GROWTH.replace("batch: 8", "batch: 8, freeze: no_such_layer"));
+    assert_eq!(project.gate(&[]).0, 2);
+    project.edit("no_such_layer", "stem");
+    project.edit("rtx3090", "[rtx3090, t4]");
+    let (code, result) = project.gate(&["--base", "HEAD"]);
+    assert!(code == 0 && notes(&result).contains("run with today's"), "{result:#}");
+    project.grow("models/net.onnx");
+    assert_eq!(super::column(&project.gate(&["--base", "HEAD"]).1["checks"], "status"), ["fail", "fail"]);
+}
+
+#[test]
 fn a_growth_failure_says_how_to_accept_it_and_that_works() {
     with_each_base(
         GROWTH,
