@@ -1,5 +1,7 @@
 //! The operator graph that a model file holds, free of the file format's details.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use crate::index::typed_index;
@@ -34,6 +36,18 @@ pub(crate) struct Graph {
     pub has_value_info: bool,
     /// The `If` nodes that were replaced by the branch that they take, in order.
     pub branches: Vec<Branch>,
+    /// The `If` nodes whose condition depends on the data, in the order in which they end.
+    pub forks: Vec<Fork>,
+}
+
+/// An `If` whose branches were both inlined. An `If` node follows them for each result, with the condition and
+/// the two branches' results as its inputs.
+#[derive(Clone, Debug)]
+pub(crate) struct Fork {
+    pub name: String,
+    /// The nodes of the branch for a true condition, and of the other.
+    pub branches: [Range<usize>; 2],
+    pub joins: Range<usize>,
 }
 
 /// An inlined `If`. The graph stands for the runs in which its condition comes out the same.
@@ -50,6 +64,49 @@ impl Graph {
     pub fn add_value(&mut self, name: String, source: Source) -> ValueId {
         self.values.push(Value { name, source });
         ValueId::new(self.values.len() - 1)
+    }
+
+    /// The nodes of each branch that the data may or may not take.
+    pub fn open_branches(&self) -> impl Iterator<Item = &Range<usize>> {
+        self.forks.iter().flat_map(|fork| &fork.branches)
+    }
+
+    /// The graph that gives `outputs`, without the nodes that they do not need. Values keep their ids.
+    pub fn up_to(&self, outputs: Vec<ValueId>) -> Self {
+        let mut is_needed = vec![false; self.values.len()];
+        for output in outputs.iter().chain(self.branches.iter().map(|branch| &branch.condition)) {
+            is_needed[output] = true;
+        }
+        let mut is_kept = vec![false; self.nodes.len()];
+        for (index, node) in self.nodes.iter().enumerate().rev() {
+            is_kept[index] = node.outputs.iter().flatten().any(|output| is_needed[output]);
+            for input in node.inputs.iter().flatten().filter(|_| is_kept[index]) {
+                is_needed[input] = true;
+            }
+        }
+        // For each place between the old nodes, how many nodes are kept before it.
+        let mut places = vec![0];
+        for &is_kept in &is_kept {
+            places.push(places[places.len() - 1] + usize::from(is_kept));
+        }
+        let mut graph = Self { outputs, ..self.clone() };
+        let mut kept = is_kept.iter();
+        graph.nodes.retain(|_| kept.next() == Some(&true));
+        for value in &mut graph.values {
+            match value.source {
+                Source::Node(node) if is_kept[node] => value.source = Source::Node(NodeId::new(places[node])),
+                Source::Node(_) => value.source = Source::Input { dtype: None, shape: None },
+                _ => {}
+            }
+        }
+        for branch in &mut graph.branches {
+            branch.first_node = NodeId::new(places[branch.first_node]);
+        }
+        for nodes in graph.forks.iter_mut().flat_map(|fork| fork.branches.iter_mut().chain([&mut fork.joins])) {
+            *nodes = places[nodes.start]..places[nodes.end];
+        }
+        graph.forks.retain(|fork| !fork.joins.is_empty());
+        graph
     }
 
     pub fn node(&self, id: NodeId) -> &Node {
@@ -92,6 +149,10 @@ pub(crate) enum Dim {
 }
 
 impl Dim {
+    pub fn has_a_name(&self) -> bool {
+        matches!(self, Self::Dynamic(name) if !name.is_empty())
+    }
+
     pub fn fixed(&self) -> Option<u64> {
         match self {
             Self::Fixed(size) => Some(*size),

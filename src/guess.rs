@@ -1,6 +1,6 @@
 //! What an answer takes for granted, as values that reports list and verdicts pay for.
 
-use crate::run::{Activations, FoldedNorm, Keras, Run};
+use crate::run::{Activations, FoldedNorm, Keras, Run, Size};
 
 /// A default, or a reading of something that the input leaves open.
 #[derive(Clone, Debug, PartialEq)]
@@ -33,6 +33,8 @@ pub(crate) enum OtherReading {
     ActivationsCopy,
     NormsWereFolded,
     Keras2,
+    /// The loss resizes the output to labels of this size.
+    LabelsOf(Size),
 }
 
 impl OtherReading {
@@ -41,6 +43,7 @@ impl OtherReading {
             Self::ActivationsCopy => run.activations = Activations::Copy,
             Self::NormsWereFolded => run.folded_norm = FoldedNorm::All,
             Self::Keras2 => run.keras = Some(Keras::Two),
+            Self::LabelsOf(size) => run.label_size = Some(size.clone()),
         }
     }
 
@@ -49,6 +52,7 @@ impl OtherReading {
             Self::ActivationsCopy => ("--activations", Activations::Copy.to_string()),
             Self::NormsWereFolded => ("--folded-norm", FoldedNorm::All.to_string()),
             Self::Keras2 => ("--keras", Keras::Two.to_string()),
+            Self::LabelsOf(size) => ("--label-size", size.to_string()),
         };
         [option.to_owned(), value]
     }

@@ -8,7 +8,7 @@ import gc
 from collections.abc import Callable, Iterator
 
 import torch
-from losses import LOSSES, target_for
+from losses import LOSSES, SPECIAL_LOSSES, resized, target_for
 from timm.optim import Lion
 from torch import distributed, nn, optim
 from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
@@ -49,6 +49,7 @@ class Run:
     channels_last: bool = False
     fused_optimizer: bool = False
     weight_decay: bool = False
+    label_size: str = ""
     freeze: str = ""
     checkpoint: str = ""
     accumulate: int = 0
@@ -85,12 +86,14 @@ class Data:
     def __init__(self, template: nn.Module, channels: int, batch: int, size: str, run: Run) -> None:
         self.shape = (batch, channels, *map(int, size.split("x")))
         self.loss = run.loss
+        self.criterion = resized(run.loss) if run.label_size else (LOSSES | SPECIAL_LOSSES)[run.loss]
         self.dtype = WEIGHT_TYPES.get(run.precision, torch.float32)
         last = torch.channels_last if len(self.shape) == 4 else torch.channels_last_3d
         self.layout = last if run.channels_last else torch.contiguous_format
         with torch.no_grad():
             outputs = outputs_of(template.eval()(torch.empty(self.shape, device="meta")))
-        self.output_shapes = [output.shape for output in outputs]
+        labels = [int(length) for length in run.label_size.split("x") if length]
+        self.output_shapes = [torch.Size([*it.shape[:2], *labels]) if labels else it.shape for it in outputs]
 
     def images(self) -> torch.Tensor:
         return torch.empty(self.shape, dtype=self.dtype, device="cuda", memory_format=self.layout)
@@ -146,7 +149,7 @@ def validate(model: nn.Module, data: Data, autocast: torch.autocast) -> None:
         targets = data.targets()
         with autocast:
             outputs = outputs_of(model(images))
-            _loss = sum(map(LOSSES[data.loss], outputs, targets))
+            _loss = sum(map(data.criterion, outputs, targets))
     model.train()
 
 
@@ -183,7 +186,7 @@ def loop(
                 optimizer.zero_grad()
             with autocast:
                 outputs = outputs_of(model(images))
-                loss: torch.Tensor = sum(map(LOSSES[run.loss], outputs, targets))
+                loss: torch.Tensor = sum(map(data.criterion, outputs, targets))
             loss.backward()
         optimizer.step()
         after_step(step)

@@ -8,6 +8,10 @@ from torchvision.ops import sigmoid_focal_loss
 
 
 def target_for(shape: torch.Size, loss: str, dtype: torch.dtype) -> torch.Tensor:
+    if loss == "none":
+        return torch.zeros(0, device="cuda")
+    if loss == "ctc":
+        return torch.ones(shape[1], shape[0] // 2, dtype=torch.long, device="cuda")
     if loss in ("cross-entropy", "dice-ce") or (loss == "dice" and shape[1] > 1):
         return torch.zeros(shape[0], *shape[2:], dtype=torch.long, device="cuda")
     return torch.zeros(shape, dtype=dtype, device="cuda")
@@ -24,6 +28,19 @@ def dice(output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
     return (1 - (2 * overlap + 1) / (chance.sum(spatial) + mask.sum(spatial) + 1)).mean()
 
 
+def ctc(output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+    """The output is `[positions, batch, classes]`."""
+    positions, batch, _ = output.shape
+    return functional.ctc_loss(output.log_softmax(2), target, [positions] * batch, [target.shape[1]] * batch)
+
+
+def resized(loss: str) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:
+    """The loss, on the output resized to its labels."""
+    return lambda output, target: LOSSES[loss](
+        functional.interpolate(output, target.shape[2 - output.dim() :], mode="bilinear"), target
+    )
+
+
 LOSSES: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
     "cross-entropy": functional.cross_entropy,
     "bce": functional.binary_cross_entropy_with_logits,
@@ -37,3 +54,6 @@ LOSSES: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
         dice(output, target) + functional.binary_cross_entropy_with_logits(output, target)
     ),
 }
+
+# These need an output of a particular form.
+SPECIAL_LOSSES = {"ctc": ctc, "none": lambda output, _target: output}

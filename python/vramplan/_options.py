@@ -30,6 +30,8 @@ class Options(TypedDict, total=False):
     optimizer: str
     fused_optimizer: bool
     loss: str
+    objects: int
+    label_size: Size
     freeze: Patterns
     accumulate: int
     checkpoint: Patterns
@@ -88,7 +90,7 @@ def flags(options: Mapping[str, Any]) -> list[str]:
 
 
 def _values(name: str, value: Any) -> list[str]:
-    if name in ("size", "val_size"):
+    if name in ("size", "val_size", "label_size"):
         return [spell_size(value)]
     if name == "margin" and isinstance(value, numbers.Real):
         if not 0 <= float(value) < 1:

@@ -1,5 +1,7 @@
 //! `vramplan check`, and what the other planning commands share with it.
 
+use std::ffi::OsString;
+
 use serde::Serialize;
 
 use super::subject::Subject;
@@ -48,15 +50,25 @@ enum Format {
     Html,
 }
 
+/// A later option overrules an earlier one, so that a remedy can be appended. Two cards look like a question about both.
+fn repeated_gpu() -> Option<String> {
+    let options = std::env::args_os().take_while(|argument| argument != "--");
+    let names_a_card = |option: &OsString| option.to_string_lossy().split('=').next() == Some("--gpu");
+    (options.filter(names_a_card).count() > 1).then(|| {
+        "--gpu is given more than once, and only the last counts; `vramplan sweep` takes several cards".to_owned()
+    })
+}
+
 pub(super) fn run(args: Args) -> Result<Answer> {
     let (model, run) = (args.subject.open()?, Run::from(args.run));
     let planner = planner(&model, &run)?;
-    let (outcome, report) = progress::spinning("replaying", || {
+    let (outcome, mut report) = progress::spinning("replaying", || {
         let outcome = planner.outcome(&run)?;
         let report =
             if args.no_remedies { planner.diagnosis(&run, &outcome) } else { planner.report(&run, &outcome)? };
         Result::Ok((outcome, report))
     })?;
+    report.scenario.warnings.extend(repeated_gpu());
     warn(&report.scenario);
     let text = || report::check::text(&report, &outcome.timeline());
     let html = || {

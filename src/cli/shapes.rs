@@ -79,7 +79,7 @@ struct Unknown<'a> {
 pub(super) fn run(args: Args) -> Result<Answer> {
     let model = Model::open(&args.model)?;
     let Args { batch, size, input, input_layout, .. } = args;
-    let shapes = model.onnx()?.shapes(&Run { batch, size, input, input_layout, ..Run::default() })?;
+    let shapes = model.onnx()?.exact_shapes(&Run { batch, size, input, input_layout, ..Run::default() })?;
     let listing = Listing::new(&model.onnx()?.graph, &shapes);
     let text = match args.format {
         Format::Text => listing.text(),

@@ -7,4 +7,5 @@ pub(crate) mod cublas;
 pub(crate) mod cudnn;
 pub(crate) mod layout;
 pub(crate) mod nccl;
+pub(crate) mod recurrent;
 pub(crate) mod reduction;

@@ -1,6 +1,7 @@
 //! What a user opens: an ONNX file, a recording or a command, which [`Model::workload`] offers to the planner.
 
 mod gaps;
+mod notes;
 mod onnx_model;
 mod outline;
 mod usual_loss;

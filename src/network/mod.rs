@@ -6,8 +6,11 @@
 mod op;
 mod patterns;
 
+use std::collections::BTreeSet;
+
 use smallvec::{SmallVec, smallvec};
 
+pub(crate) use crate::kernels::recurrent::Cell;
 pub(crate) use op::{Binary, Interpolation, Op, Padding, Pooling, Reduction, Unary, Unknown, Window};
 
 use crate::graph::{NodeId, ValueId};
@@ -39,8 +42,14 @@ pub(crate) struct Network {
     pub guesses: Vec<Guess>,
     /// The nodes after which a BatchNorm was put back without evidence.
     pub assumed_norms: Vec<NodeId>,
+    /// The type of the largest weight in the file, if that is narrower than fp32.
+    pub stored_type: Option<DType>,
     /// The version of Keras that built it, if the file shows one.
     pub keras: Option<Keras>,
+    /// The version of Ultralytics that exported it, which decides how its loss assigns anchors.
+    pub ultralytics_version: Option<[u32; 3]>,
+    /// Whether the second half of the outputs is a twin of the first, with a loss of its own.
+    pub has_twin_heads: bool,
     /// The nodes of the layer norms that Keras 2 runs through the kernel of batch norm.
     pub borrows_batch_norm: Vec<NodeId>,
 }
@@ -52,6 +61,13 @@ impl Network {
 
     pub fn tensor(&self, id: TensorId) -> &Tensor {
         &self.tensors[id]
+    }
+
+    /// Whether the outputs are maps at three strides or more, and none is of the input's size, as a detector's are.
+    pub fn has_a_pyramid_of_outputs(&self, shapes: &Shapes) -> bool {
+        let maps = self.outputs.iter().filter_map(|&output| self.tensor(output).shape_in(shapes)?.get(2..));
+        let sizes: BTreeSet<&[u64]> = maps.filter(|size| size.len() == shapes.size.len()).collect();
+        sizes.len() >= 3 && !sizes.contains(&shapes.size[..])
     }
 
     pub fn block(&self, id: BlockId) -> &Block {

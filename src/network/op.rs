@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use crate::kernels::recurrent::Cell;
 use crate::units::{Axes, DType, Dims};
 
 /// The operation of a layer. Inputs are `[x]` unless the variant lists them.
@@ -12,6 +13,15 @@ pub(crate) enum Op {
         window: Window,
         groups: u64,
         transposed: bool,
+    },
+    /// `[x, weight, offset, bias?, mask?]`
+    DeformConv,
+    /// One layer of an LSTM, a GRU or a plain RNN: `[x, input weights, hidden weights, biases?, first states...]`.
+    /// Its results are `[sequence, last states...]`, and the sequence is `[length, directions, batch, width]`,
+    /// or `[batch, length, directions, width]` if the batch comes first.
+    Recurrent {
+        cell: Cell,
+        batch_first: bool,
     },
     /// `[x, weight, bias?]`, over the last axis of `x`. The weight is `[out, in]`.
     Linear,
@@ -38,6 +48,10 @@ pub(crate) enum Op {
         axis: usize,
     },
     LocalResponseNorm,
+    /// `x` over its norm along `axis`.
+    Normalize {
+        axis: usize,
+    },
     Unary(Unary),
     /// `[x, slope]`
     PRelu,
@@ -53,6 +67,10 @@ pub(crate) enum Op {
         kind: Pooling,
         window: Window,
     },
+    /// The root of the pooled powers of `x`.
+    PowerPool,
+    /// `[x, boxes, images]`
+    RoiAlign,
     /// Pooling to a set output size.
     AdaptivePool(Pooling),
     /// `[x, indices]`
@@ -64,6 +82,14 @@ pub(crate) enum Op {
     Resize(Interpolation),
     /// `[x, grid]`
     GridSample,
+    /// `[matrices]`: the grid that they map an image to.
+    AffineGrid,
+    /// Between an image and its patches as columns, either way.
+    Fold,
+    /// A discrete Fourier transform. The last axis of a complex tensor holds its two parts.
+    Fourier,
+    /// `[signal, window?]`
+    ShortTimeFourier,
     Pad {
         constant: bool,
     },
@@ -86,6 +112,14 @@ pub(crate) enum Op {
     },
     /// `[x, indices]`: any lookup by a tensor of indices.
     Gather,
+    /// Its results are the values and their indices.
+    TopK,
+    /// `[indices]`
+    OneHot,
+    /// The indices of the elements that are not zero, taken to be all of them.
+    NonZero,
+    /// `[boxes, scores]`: the indices of the boxes that are kept, taken to be as many as can be.
+    NonMaxSuppression,
     /// `[x, indices, updates]`
     Scatter,
     /// Reshape, Flatten, Squeeze and Unsqueeze.
@@ -98,8 +132,13 @@ pub(crate) enum Op {
     Tile,
     /// DepthToSpace and SpaceToDepth.
     PixelShuffle,
-    /// A copy in a new order: flip, roll, the triangle of a matrix, a running sum.
+    /// A copy in a new order: flip, roll, the triangle of a matrix.
     Rearrange,
+    RunningSum,
+    /// `[scores, classes, weights?]`: the negative log-likelihood, after a log-softmax if the scores are logits.
+    ClassLoss {
+        from_logits: bool,
+    },
     Cast(DType),
     Dropout,
     /// `[]`: a new tensor of constants or random numbers.
@@ -123,6 +162,8 @@ impl Op {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Conv { .. } => "convolution",
+            Self::DeformConv => "deform_conv",
+            Self::Recurrent { .. } => "rnn",
             Self::Linear => "linear",
             Self::MatMul => "matmul",
             Self::Einsum => "einsum",
@@ -133,18 +174,23 @@ impl Op {
             Self::LayerNorm { .. } => "layer_norm",
             Self::RmsNorm { .. } => "rms_norm",
             Self::LocalResponseNorm => "local_response_norm",
+            Self::Normalize { .. } => "normalize",
             Self::Unary(_) | Self::PRelu => "activation",
             Self::Binary(_) | Self::Where => "arithmetic",
             Self::Softmax { .. } => "softmax",
-            Self::Pool { .. } | Self::AdaptivePool(_) | Self::MaxUnpool => "pooling",
+            Self::Pool { .. } | Self::AdaptivePool(_) | Self::MaxUnpool | Self::PowerPool | Self::RoiAlign => "pooling",
             Self::Reduce { .. } => "reduction",
             Self::Resize(_) => "interpolate",
             Self::GridSample => "grid_sample",
+            Self::AffineGrid => "affine_grid",
+            Self::Fourier | Self::ShortTimeFourier => "fft",
+            Self::ClassLoss { .. } => "nll_loss",
+            Self::TopK | Self::OneHot | Self::NonZero | Self::NonMaxSuppression => "indexing",
             Self::Pad { .. } => "pad",
             Self::Concat { .. } => "cat",
             Self::Split { .. } | Self::Slice { .. } | Self::Select { .. } | Self::Gather | Self::Scatter => "indexing",
             Self::Reshape | Self::Transpose { .. } | Self::Expand => "reshape",
-            Self::Tile | Self::PixelShuffle | Self::Rearrange => "copy",
+            Self::Tile | Self::PixelShuffle | Self::Rearrange | Self::RunningSum | Self::Fold => "copy",
             Self::Cast(_) => "to",
             Self::Dropout => "dropout",
             Self::Fill => "fill",
@@ -191,7 +237,10 @@ pub(crate) enum Unary {
     Sigmoid,
     Tanh,
     Exp,
+    Expm1,
     Log,
+    /// `log1p`, and the logarithms to other bases, whose gradients need a temporary too.
+    Log1p,
     Sqrt,
     Reciprocal,
     Neg,
@@ -199,6 +248,10 @@ pub(crate) enum Unary {
     Erf,
     /// Any other smooth function whose gradient needs its input: sine, cosine and the like.
     Smooth,
+    /// The same, but one that autocast runs in fp32: the tangent, the inverse sine and cosine, sinh and cosh.
+    SmoothInFp32,
+    /// `a * x + b`, for numbers `a` and `b`.
+    Affine,
     /// Rounding and the sign, whose gradient is zero.
     Step,
     /// A test that gives booleans.

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::order::{self, Functions};
 use super::{damaged, limits, opset, proto, tensor};
 use crate::error::{Error, Result};
-use crate::graph::{Branch, Graph, Node, NodeId, Source, ValueId};
+use crate::graph::{Branch, Fork, Graph, Node, NodeId, Source, ValueId};
 use crate::shape::Trial;
 
 pub(super) fn lower(model: &proto::Model) -> Result<Graph> {
@@ -145,6 +145,8 @@ impl<'m> Lowering<'m> {
                 self.call(function, from, &node, scope)?;
             } else if let Some(branch) = self.taken_branch(from, &node, scope) {
                 self.branch(branch, from, &node, scope)?;
+            } else if node.op == "If" {
+                self.fork(from, &node, scope).map_err(place)?;
             } else {
                 self.add(from, node, scope).map_err(place)?;
             }
@@ -237,11 +239,44 @@ impl<'m> Lowering<'m> {
         scope: &mut Scope<'_, 'm>,
     ) -> Result<()> {
         let first = self.graph.values.len();
+        let results = self.inline(branch, caller, scope)?;
+        self.hand_back(results, first, from, caller, scope)
+    }
+
+    fn inline(&mut self, branch: &'m proto::Graph, caller: &Node, scope: &Scope<'_, 'm>) -> Result<Vec<ValueId>> {
         let mut inner = scope.inner(caller)?;
         self.initializers(branch, &mut inner)?;
         self.nodes(&branch.node, &mut inner)?;
-        let results = branch.output.iter().map(|output| inner.result(&output.name)).collect::<Result<_>>()?;
-        self.hand_back(results, first, from, caller, scope)
+        branch.output.iter().map(|output| inner.result(&output.name)).collect()
+    }
+
+    /// Inlines both branches of an `If` whose condition depends on the data.
+    fn fork(&mut self, from: &'m proto::Node, caller: &Node, scope: &mut Scope<'_, 'm>) -> Result<()> {
+        let mut inline = |wanted: &str| -> Result<_> {
+            let branch = scope.attributes(from).find(|(name, _)| *name == wanted).and_then(|(_, it)| it.g.as_deref());
+            let branch = branch.ok_or_else(|| Error::model(format!("it has no '{wanted}'")))?;
+            let first = self.graph.nodes.len();
+            Ok((self.inline(branch, caller, scope)?, first..self.graph.nodes.len()))
+        };
+        let ((if_true, true_nodes), (if_false, false_nodes)) = (inline("then_branch")?, inline("else_branch")?);
+        let results = from.output.iter().zip(if_true.into_iter().zip(if_false));
+        for (name, (if_true, if_false)) in results.filter(|(name, _)| !name.is_empty()) {
+            let id = NodeId::new(self.graph.nodes.len());
+            limits::check(id.index() as u64 + 1, limits::NODES, "nodes")?;
+            self.spend(caller.name.len())?;
+            let outputs = vec![Some(self.define(name, Source::Node(id), scope)?)];
+            let inputs = vec![caller.input(0), Some(if_true), Some(if_false)];
+            self.graph.nodes.push(Node {
+                name: caller.name.clone(),
+                op: caller.op.clone(),
+                inputs,
+                outputs,
+                ..Node::default()
+            });
+        }
+        let joins = false_nodes.end..self.graph.nodes.len();
+        self.graph.forks.push(Fork { name: caller.name.clone(), branches: [true_nodes, false_nodes], joins });
+        Ok(())
     }
 
     /// Gives inlined results the caller's names. Values from `first` on were made by the inlining.

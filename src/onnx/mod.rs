@@ -49,7 +49,8 @@ pub(crate) fn strip(path: &Path) -> Result<Vec<u8>> {
     file.by_ref().take(sniff::HEAD).read_to_end(&mut head).map_err(unreadable)?;
     sniff::by_content(&head).map_or(Ok(()), Err)?;
     let mut copy = tempfile::tempfile().map_err(unreadable)?;
-    io::copy(&mut head.chain(file).take(limits::PIPED_BYTES), &mut copy).map_err(unreadable)?;
+    let copied = io::copy(&mut head.chain(file).take(limits::PIPED_BYTES + 1), &mut copy).map_err(unreadable)?;
+    limits::check(copied, limits::PIPED_BYTES, "bytes in a pipe")?;
     skim_or_identify(copy, None)
 }
 
@@ -71,6 +72,7 @@ fn decode(skimmed: &[u8]) -> Result<Graph> {
     let model = proto::Model::decode(skimmed).map_err(|error| damaged(&error.to_string()))?;
     let mut graph = lower::lower(&model)?;
     weights::move_out_of_inputs(&mut graph);
+    weights::replace_blanks(&mut graph);
     Ok(graph)
 }
 

@@ -1,7 +1,8 @@
-//! Finds the weights among the inputs of a model that was exported without them (`export_params=False`).
+//! Finds the weights of a file that does not store them: they are inputs (`export_params=False`), or are made from
+//! their shapes.
 
-use crate::graph::{Dim, Graph, Node, Source, Stored, ValueId};
-use crate::units::{Bytes, DType, Dims};
+use crate::graph::{Attribute, Dim, Elements, Graph, Node, Source, Stored, ValueId};
+use crate::units::{Bytes, DType, Dims, MOST_AXES};
 
 /// How a value is used, directly or through operators that only rearrange it.
 #[derive(Clone, Copy, Default)]
@@ -48,6 +49,41 @@ pub(super) fn move_out_of_inputs(graph: &mut Graph) {
     graph.inputs.retain(|input| matches!(graph.values[input].source, Source::Input { .. }));
 }
 
+/// Files that were slimmed down for tests make each weight with a `ConstantOfShape`.
+pub(super) fn replace_blanks(graph: &mut Graph) {
+    if !graph.nodes.iter().any(|node| node.op == "ConstantOfShape") {
+        return;
+    }
+    let uses = uses(graph);
+    for index in 0..graph.nodes.len() {
+        let node = &graph.nodes[index];
+        let is_weight = |output: &ValueId| node.op == "ConstantOfShape" && uses[output].as_weight;
+        let (Some(output), Some(shape)) = (node.output(0).filter(is_weight), stored_shape(graph, node)) else {
+            continue;
+        };
+        let dtype = match node.attribute("value") {
+            Some(Attribute::Tensor(value)) => value.dtype,
+            _ => DType::Float32,
+        };
+        if dtype.is_float()
+            && shape.len() <= MOST_AXES
+            && Bytes::of(&shape, dtype).is_some_and(|bytes| bytes.0 < 1 << 62)
+        {
+            let name = graph.value(output).name.clone();
+            let weight = graph.add_value(name, Source::Initializer(Stored { dtype, shape, elements: None }));
+            (graph.nodes[index].op, graph.nodes[index].inputs) = ("Identity".to_owned(), vec![Some(weight)]);
+        }
+    }
+}
+
+fn stored_shape(graph: &Graph, node: &Node) -> Option<Dims> {
+    let (Source::Initializer(stored) | Source::Constant(stored)) = &graph.value(node.input(0)?).source else {
+        return None;
+    };
+    let Some(Elements::Ints(lengths)) = &stored.elements else { return None };
+    lengths.iter().map(|&length| u64::try_from(length).ok().filter(|&length| length > 0)).collect()
+}
+
 fn uses(graph: &Graph) -> Vec<Uses> {
     let mut uses = vec![Uses::default(); graph.values.len()];
     for node in graph.nodes.iter().rev() {
@@ -55,6 +91,9 @@ fn uses(graph: &Graph) -> Vec<Uses> {
             let Some(input) = *input else { continue };
             let found = match node.output(0) {
                 Some(output) if slot == 0 && rearranges(node) => uses[output],
+                _ if matches!(node.op.as_str(), "LSTM" | "GRU" | "RNN") => {
+                    Uses { as_weight: (1..=3).contains(&slot), as_data: slot == 0 }
+                }
                 _ if has_weights(graph, node) => Uses { as_weight: slot > 0, as_data: slot == 0 },
                 _ => continue,
             };

@@ -68,13 +68,16 @@ impl Planner<'_> {
             _ => self.workload.extent(&batches.run(batch + 1)).err().map(|error| error.message().to_owned()),
         };
         let run = batches.run(batch);
+        let outcome = self.outcome(&run)?;
+        let mut check = self.diagnosis(&run, &outcome);
+        self.add_object_limit(&mut check, &run, &outcome)?;
         Ok(LargestBatch {
             batch,
             multiple_of_8: first_that_fits(&mut (1..=batch / 8).rev().map(|eighth| eighth * 8))?,
             power_of_two: first_that_fits(&mut (0..=batch.ilog2()).rev().map(|exponent| 1 << exponent))?,
             accumulation: None,
             bound,
-            check: self.diagnosis(&run, &self.outcome(&run)?),
+            check,
         })
     }
 }

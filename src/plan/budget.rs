@@ -77,6 +77,16 @@ impl Budget {
         self.limit.is_some_and(|limit| !limit.is_free) && self.card.as_ref().is_some_and(|card| card.shared)
     }
 
+    /// A warning if `--memory` gives the allocator more than the named card has in all.
+    pub fn beyond_the_card(&self, run: &Run) -> Option<String> {
+        let (memory, card) = run.memory.zip(self.card.as_ref()).filter(|(memory, card)| memory.0 > card.total)?;
+        let total = Bytes(card.total);
+        Some(format!(
+            "--memory {memory} is more than the {total} that the {} has, and the verdict goes by --memory",
+            card.name
+        ))
+    }
+
     pub fn is_on_windows(&self) -> bool {
         self.card.as_ref().is_some_and(|card| card.windows)
     }

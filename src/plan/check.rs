@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::findings::{self, Finding};
 use super::holdings::{Breakdown, FailedAllocation, Moment};
+use super::object_limit;
 use super::other_cards::SuggestedCard;
 use super::planner::Planner;
 use super::remedies::Remedy;
@@ -33,6 +34,9 @@ pub struct Report {
     pub(crate) failure: Option<FailedAllocation>,
     /// With no card: the smallest that hold the run.
     pub(crate) cards: Vec<SuggestedCard>,
+    /// For a detector's loss: the most boxes in an image with which the run fits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) most_objects: Option<u64>,
     #[serde(skip)]
     pub(crate) need: Bytes,
     /// Whether a run that is `tight` would fit, margin and all, but for the other reading of a guess.
@@ -63,8 +67,15 @@ impl Planner<'_> {
         if outcome.verdict.is_none() {
             report.cards = self.smallest_cards(run, outcome, SUGGESTED_CARDS)?;
         }
+        self.add_object_limit(&mut report, run, outcome)?;
         report.remedies = self.remedies(run, outcome)?;
         Ok(report)
+    }
+
+    pub(super) fn add_object_limit(&self, report: &mut Report, run: &Run, outcome: &Outcome) -> Result<()> {
+        report.most_objects = self.most_objects(run, outcome)?;
+        report.findings.splice(0..0, report.most_objects.and_then(object_limit::finding));
+        Ok(())
     }
 
     /// The report with its findings, but no remedies or cards. It runs the pipeline no more.
@@ -80,6 +91,7 @@ impl Planner<'_> {
             failure: failure.map(|failure| FailedAllocation::new(outcome, failure)),
             remedies: Vec::new(),
             cards: Vec::new(),
+            most_objects: None,
             need: outcome.need,
             is_tight_by_guess: outcome.verdict == Some(Verdict::Tight) && outcome.failure.is_none(),
             searched: false,

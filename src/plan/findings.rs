@@ -46,7 +46,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    fn general(rule: &'static str, bytes: Option<Bytes>, message: String) -> Self {
+    pub(super) fn general(rule: &'static str, bytes: Option<Bytes>, message: String) -> Self {
         Self { rule, layer: None, shape: None, bytes, message }
     }
 }

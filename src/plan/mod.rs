@@ -8,6 +8,7 @@ mod check;
 mod checkpoint;
 mod findings;
 mod holdings;
+mod object_limit;
 mod other_cards;
 mod planner;
 mod remedies;

@@ -75,6 +75,8 @@ pub(crate) struct RunSummary {
     pub precision: String,
     pub optimizer: Option<String>,
     pub loss: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub objects: Option<u64>,
 }
 
 impl Planner<'_> {
@@ -92,6 +94,7 @@ impl Planner<'_> {
                 precision: step.recipe.precision.clone(),
                 optimizer: step.recipe.optimizer.clone(),
                 loss: step.recipe.loss.clone(),
+                objects: step.recipe.objects,
             },
             gpu: self.budget.card.as_ref().map(|card| card.name.clone()),
             capacity: self.budget.capacity.map(Bytes),
@@ -103,7 +106,7 @@ impl Planner<'_> {
             assumptions: guesses.iter().map(|guess| guess.text.clone()).collect(),
             guesses,
             covers: step.covers.clone(),
-            warnings: step.warnings.clone(),
+            warnings: step.warnings.iter().cloned().chain(self.budget.beyond_the_card(run)).collect(),
         }
     }
 

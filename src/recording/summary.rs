@@ -27,7 +27,7 @@ impl Recording {
             trace: self.trace(run, architecture)?,
             extent: self.extent(),
             samples: seen.input.first().copied(),
-            recipe: Recipe { mode, precision: seen.precision.clone(), optimizer, loss: None },
+            recipe: Recipe { mode, objects: None, precision: seen.precision.clone(), optimizer, loss: None },
             has_expandable_segments: self.has_feature("expandable-segments"),
             covers: self.covers(),
             guesses: self.guesses(architecture),

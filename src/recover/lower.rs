@@ -1,6 +1,6 @@
 //! Makes one layer of each node that works on tensors, and gives stored tensors their part.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
 use super::operators::{self, bare_name, is_transparent, operand_positions};
@@ -20,6 +20,7 @@ pub(super) fn lower(graph: &Graph, shapes: &Shapes, signature: &Signature<'_>) -
         signature,
         provenances,
         network: Network::default(),
+        norms: graph.values.iter().filter_map(|value| value.name.strip_suffix(".running_var")).collect(),
         tensor_of: vec![None; graph.values.len()],
         shared: FxHashMap::default(),
     };
@@ -46,6 +47,8 @@ struct Lowering<'a> {
     signature: &'a Signature<'a>,
     provenances: Provenances,
     network: Network,
+    /// The modules that have running statistics.
+    norms: FxHashSet<&'a str>,
     tensor_of: Vec<Option<TensorId>>,
     /// Stored tensors that several layers really share, by the file's value and the shape of the use.
     shared: FxHashMap<(ValueId, Option<&'a [u64]>), TensorId>,
@@ -66,17 +69,18 @@ impl Lowering<'_> {
         let positions = if op == Op::Fill { SmallVec::new() } else { operand_positions(node) };
         let is_spelt_out =
             |position, value| op == Op::BatchNorm && position > 2 && self.provenances.stored(value).is_none();
-        let values: SmallVec<[ValueId; 5]> = positions
-            .into_iter()
-            .filter_map(|position| node.input(position).filter(|&value| !is_spelt_out(position, value)))
+        let values: SmallVec<[(usize, ValueId); 5]> = (positions.into_iter().enumerate())
+            .filter_map(|(operand, position)| {
+                Some((operand, node.input(position).filter(|&value| !is_spelt_out(position, value))?))
+            })
             .collect();
         let mut inputs: SmallVec<[TensorId; 3]> =
-            values.into_iter().enumerate().map(|(index, value)| self.operand(value, use_of(&op, index), id)).collect();
+            values.into_iter().map(|(operand, value)| self.operand(value, use_of(&op, operand), id)).collect();
         if matches!(op, Op::Select { .. }) {
             inputs.truncate(1);
         }
         let kept = if has_one_output(&op, node) { 1 } else { node.outputs.len() };
-        let outputs =
+        let outputs: SmallVec<[TensorId; 1]> =
             node.outputs.iter().flatten().take(kept).map(|&output| self.define(output, Origin::Computed)).collect();
         self.push(Layer { name: node.name.clone(), op, inputs, outputs, block: None, node: id });
     }
@@ -193,6 +197,8 @@ impl Lowering<'_> {
                     Origin::Scalar(self.number(value))
                 }
             }
+            // Statistics are never trained, and nor are the weights beside them when no norm's kernel reads them.
+            Use::Other if self.norms.contains(owner_of(name)) => Origin::Buffer,
             Use::Other if !is_initializer || !is_float || declared == Some(false) => Origin::Buffer,
             // Subtracting or dividing by a stored tensor is how inputs are normalised.
             Use::Other if matches!(user.op.as_str(), "Sub" | "Div") => Origin::Buffer,
@@ -221,6 +227,10 @@ impl Lowering<'_> {
     }
 }
 
+fn owner_of(name: &str) -> &str {
+    name.rsplit_once('.').map_or(name, |(owner, _)| owner)
+}
+
 fn use_of(op: &Op, operand: usize) -> Use {
     let has_weights = matches!(
         op,
@@ -235,6 +245,8 @@ fn use_of(op: &Op, operand: usize) -> Use {
     );
     match operand {
         1 if *op == Op::MatMul => Use::Weight,
+        1 | 3 if *op == Op::DeformConv => Use::Weight,
+        1..=3 if matches!(op, Op::Recurrent { .. }) => Use::Weight,
         1 | 2 if has_weights => Use::Weight,
         3 | 4 if *op == Op::BatchNorm => Use::Statistic,
         _ => Use::Other,
@@ -243,7 +255,8 @@ fn use_of(op: &Op, operand: usize) -> Use {
 
 /// Further outputs of these are masks and statistics, which the framework's own rule makes.
 fn has_one_output(op: &Op, node: &Node) -> bool {
-    matches!(op, Op::BatchNorm | Op::LayerNorm { .. } | Op::RmsNorm { .. } | Op::Attention) || node.op == "Dropout"
+    matches!(op, Op::BatchNorm | Op::LayerNorm { .. } | Op::RmsNorm { .. } | Op::Attention | Op::ClassLoss { .. })
+        || node.op == "Dropout"
 }
 
 /// Whether an exporter or an optimiser named this tensor, rather than the model's author.

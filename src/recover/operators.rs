@@ -3,7 +3,7 @@
 use smallvec::{SmallVec, smallvec};
 
 use crate::graph::{Elements, Node, ValueId};
-use crate::network::{Binary, Interpolation, Op, Padding, Pooling, Reduction, Unary, Unknown, Window};
+use crate::network::{Binary, Cell, Interpolation, Op, Padding, Pooling, Reduction, Unary, Unknown, Window};
 use crate::shape::Shapes;
 use crate::units::{Axes, Dims};
 
@@ -16,6 +16,9 @@ pub(super) fn operand_positions(node: &Node) -> SmallVec<[usize; 5]> {
         "QLinearConcat" => (2..node.inputs.len()).step_by(3).collect(),
         "ConvInteger" | "MatMulInteger" | "MaxUnpool" => smallvec![0, 1],
         "Attention" => smallvec![0, 1, 2, 3],
+        "LSTM" | "GRU" | "RNN" => smallvec![0, 1, 2, 3, 5, 6],
+        "STFT" => smallvec![0, 2],
+        "NonMaxSuppression" => smallvec![0, 1],
         "Reshape"
         | "Squeeze"
         | "Unsqueeze"
@@ -32,6 +35,11 @@ pub(super) fn operand_positions(node: &Node) -> SmallVec<[usize; 5]> {
         | "Trilu"
         | "CastLike"
         | "TopK"
+        | "OneHot"
+        | "AffineGrid"
+        | "Col2Im"
+        | "DFT"
+        | "ReverseSequence"
         | "CenterCropPad"
         | "QuantizeLinear"
         | "DequantizeLinear"
@@ -84,14 +92,17 @@ pub(super) fn unary(name: &str) -> Option<Unary> {
         "Sigmoid" => Unary::Sigmoid,
         "Tanh" => Unary::Tanh,
         "Exp" => Unary::Exp,
+        "Expm1" => Unary::Expm1,
         "Log" => Unary::Log,
+        "Log1p" => Unary::Log1p,
         "Sqrt" => Unary::Sqrt,
         "Reciprocal" => Unary::Reciprocal,
         "Neg" => Unary::Neg,
         "Abs" => Unary::Abs,
         "Erf" | "Erfc" => Unary::Erf,
-        "Sin" | "Cos" | "Tan" | "Asin" | "Acos" | "Atan" | "Sinh" | "Cosh" | "Asinh" | "Acosh" | "Atanh"
-        | "Softsign" | "Shrink" => Unary::Smooth,
+        "Tan" | "Asin" | "Acos" | "Sinh" | "Cosh" => Unary::SmoothInFp32,
+        "ImageScaler" | "Affine" | "Scale" => Unary::Affine,
+        "Sin" | "Cos" | "Atan" | "Asinh" | "Acosh" | "Atanh" | "Softsign" | "Shrink" => Unary::Smooth,
         "Floor" | "Ceil" | "Round" | "Sign" => Unary::Step,
         "Not" | "IsNaN" | "IsInf" => Unary::Test,
         _ => return None,
@@ -135,6 +146,10 @@ impl Reader<'_> {
     fn other(&self, name: &str) -> Option<Op> {
         Some(match name {
             "Conv" | "FusedConv" | "ConvInteger" | "ConvTranspose" => self.convolution(name == "ConvTranspose")?,
+            "DeformConv" => Op::DeformConv,
+            "LSTM" => self.recurrent(Cell::Lstm),
+            "GRU" => self.recurrent(Cell::Gru),
+            "RNN" => self.recurrent(Cell::Plain),
             "Gemm" | "FusedGemm" | "QGemm" => Op::Linear,
             "MatMul" | "MatMulInteger" | "FusedMatMul" => Op::MatMul,
             "Einsum" if self.node.inputs.len() <= 2 => Op::Einsum,
@@ -145,6 +160,7 @@ impl Reader<'_> {
             "LayerNormalization" => Op::LayerNorm { axis: self.axis_attribute(-1)? },
             "RMSNormalization" | "SimplifiedLayerNormalization" => Op::RmsNorm { axis: self.axis_attribute(-1)? },
             "LRN" => Op::LocalResponseNorm,
+            "LpNormalization" => Op::Normalize { axis: self.axis_attribute(-1)? },
             "PRelu" => Op::PRelu,
             "Where" => Op::Where,
             "Softmax" | "LogSoftmax" => Op::Softmax { axis: self.axis_attribute(-1)?, log: name == "LogSoftmax" },
@@ -152,25 +168,39 @@ impl Reader<'_> {
             "AveragePool" => Op::Pool { kind: Pooling::Average, window: self.window(self.dims("kernel_shape")?) },
             "GlobalMaxPool" => Op::AdaptivePool(Pooling::Max),
             "GlobalAveragePool" => Op::AdaptivePool(Pooling::Average),
+            "LpPool" | "GlobalLpPool" => Op::PowerPool,
+            "RoiAlign" => Op::RoiAlign,
             "MaxUnpool" => Op::MaxUnpool,
             "Resize" | "Upsample" => Op::Resize(self.interpolation()),
             "GridSample" => Op::GridSample,
+            "AffineGrid" => Op::AffineGrid,
+            "Col2Im" => Op::Fold,
+            "DFT" => Op::Fourier,
+            "STFT" => Op::ShortTimeFourier,
             "Pad" => Op::Pad { constant: self.node.text("mode").is_none_or(|mode| mode == "constant") },
             "CenterCropPad" => Op::Pad { constant: true },
             "Concat" => Op::Concat { axis: self.axis(self.node.int("axis").unwrap_or(1), self.node.output(0)?)? },
             "Split" => Op::Split { axis: self.axis_attribute(0)? },
             "Slice" => self.slice()?,
+            "Crop" => Op::Slice { axes: smallvec![2, 3], steps: smallvec![1, 1] },
             "Gather" if self.shapes.shape(self.node.input(1)?)?.is_empty() => {
                 Op::Select { axis: self.axis_attribute(0)? }
             }
-            "Gather" | "GatherElements" | "GatherND" | "TopK" => Op::Gather,
+            "Gather" | "GatherElements" | "GatherND" | "Compress" => Op::Gather,
+            "TopK" => Op::TopK,
+            "OneHot" => Op::OneHot,
+            "NonZero" => Op::NonZero,
+            "NonMaxSuppression" => Op::NonMaxSuppression,
             "ScatterND" | "ScatterElements" | "Scatter" => Op::Scatter,
             "Reshape" | "Flatten" | "Squeeze" | "Unsqueeze" => Op::Reshape,
             "Transpose" => self.transpose()?,
             "Expand" => Op::Expand,
             "Tile" => Op::Tile,
             "DepthToSpace" | "SpaceToDepth" => Op::PixelShuffle,
-            "CumSum" | "Trilu" => Op::Rearrange,
+            "Trilu" | "ReverseSequence" => Op::Rearrange,
+            "CumSum" => Op::RunningSum,
+            "SoftmaxCrossEntropyLoss" => Op::ClassLoss { from_logits: true },
+            "NegativeLogLikelihoodLoss" => Op::ClassLoss { from_logits: false },
             "Cast" | "CastLike" => Op::Cast(self.shapes.dtype(self.node.output(0)?)?),
             "Dropout" => self.dropout(),
             "RandomNormalLike" | "RandomUniformLike" | "Bernoulli" | "EyeLike" => Op::Fill,
@@ -182,6 +212,10 @@ impl Reader<'_> {
         let weight = self.shapes.shape(self.node.input(*operand_positions(self.node).get(1)?)?)?;
         let window = self.window(Dims::from_slice(weight.get(2..)?));
         Some(Op::Conv { window, groups: self.count("group"), transposed })
+    }
+
+    fn recurrent(&self, cell: Cell) -> Op {
+        Op::Recurrent { cell, batch_first: self.node.int("layout") == Some(1) }
     }
 
     fn window(&self, kernel: Dims) -> Window {
@@ -269,5 +303,50 @@ impl Reader<'_> {
         let rank = self.shapes.shape(of)?.len();
         let axis = if axis < 0 { axis.checked_add(rank as i64)? } else { axis };
         usize::try_from(axis).ok().filter(|&axis| axis < rank)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    const LISTS_START: &str = "<!-- The lists below are generated. -->\n";
+
+    /// Rules are arms of a `match`, so the names to try are the quoted words in their source.
+    fn with_a_shape_rule() -> BTreeSet<String> {
+        let quoted = regex::Regex::new(r#""((?:[a-z.]+\.)?[A-Z]\w*)""#).unwrap();
+        let mut names = BTreeSet::new();
+        for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/shape/rules")).unwrap() {
+            let source = std::fs::read_to_string(file.unwrap().path()).unwrap();
+            names.extend(quoted.captures_iter(&source).map(|found| found[1].to_owned()));
+        }
+        names.retain(|name| crate::shape::has_a_rule(name));
+        names
+    }
+
+    fn has_a_step_rule(op: &str) -> bool {
+        let node = Node { op: op.to_owned(), ..Node::default() };
+        // These read no tensor's values, or are settled before the network is made.
+        let is_no_layer = ["Shape", "Size", "Range", "ConstantOfShape", "If", "RandomNormal", "RandomUniform"]
+            .contains(&op)
+            || op.ends_with("Window");
+        is_no_layer || is_transparent(&node) || read(&node, &Shapes::default()) != Op::Unknown(Unknown::Operator)
+    }
+
+    #[test]
+    fn the_manual_lists_the_supported_operators() {
+        let (whole, shapes_only): (Vec<_>, Vec<_>) =
+            with_a_shape_rule().into_iter().partition(|op| has_a_step_rule(op));
+        let lists = [("Operators that get a verdict", whole), ("Operators that get only their shapes", shapes_only)]
+            .map(|(title, names)| format!("\n## {title}\n\n{}.\n", textwrap::fill(&names.join(", "), 119)));
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/operators.md");
+        let page = std::fs::read_to_string(path).unwrap();
+        let current = [page.split_once(LISTS_START).unwrap().0, LISTS_START, &lists.concat()].concat();
+        if std::env::var_os("INSTA_UPDATE").is_some_and(|value| value == "always") {
+            return std::fs::write(path, current).unwrap();
+        }
+        assert!(page == current, "docs/operators.md is out of date; run the tests with INSTA_UPDATE=always");
     }
 }

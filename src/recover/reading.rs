@@ -8,6 +8,7 @@ pub(crate) struct Reading {
     pub mode: Mode,
     pub folded_norm: FoldedNorm,
     pub dropout: Dropout,
+    pub has_yolo_loss: bool,
 }
 
 /// What the user says of the Dropout layers that an export in eval mode leaves out.
@@ -21,12 +22,12 @@ pub(crate) enum Dropout {
 }
 
 impl Reading {
-    pub fn of(run: &Run) -> Self {
+    pub fn of(run: &Run, has_yolo_loss: bool) -> Self {
         let dropout = match &run.dropout[..] {
             [] => Dropout::Unsaid,
             [word] if word == "none" => Dropout::Denied,
             patterns => Dropout::After(patterns.to_vec()),
         };
-        Self { mode: run.mode, folded_norm: run.folded_norm, dropout }
+        Self { mode: run.mode, folded_norm: run.folded_norm, dropout, has_yolo_loss }
     }
 }

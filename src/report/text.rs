@@ -110,7 +110,8 @@ pub(crate) fn run_line(scenario: &Scenario, with_batch: bool, with_size: bool) -
         (with_size && !run.size.is_empty()).then(|| format!("size {}", spell(&run.size))),
         Some(run.precision.clone()),
         run.optimizer.clone(),
-        run.loss.as_ref().map(|loss| format!("{loss} loss")),
+        run.loss.as_ref().map(|loss| if loss == "none" { "its own loss".to_owned() } else { format!("{loss} loss") }),
+        run.objects.map(|objects| format!("{objects} objects")),
     ];
     format!("{}: {}", scenario.model, parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
 }

@@ -18,6 +18,8 @@ impl Run {
             ("--ddp", self.ddp),
             ("--expandable-segments", self.expandable_segments),
             ("--activations", self.activations != Activations::Auto),
+            ("--objects", self.objects.is_some()),
+            ("--label-size", self.label_size.is_some()),
             ("--keras", self.keras.is_some()),
             ("--no-xla", self.no_xla),
             ("--memory-growth", self.memory_growth),
@@ -49,6 +51,8 @@ impl Run {
         let training = [
             ("--weight-decay", self.weight_decay),
             ("--fused-optimizer", self.fused_optimizer),
+            ("--objects", self.objects.is_some()),
+            ("--label-size", self.label_size.is_some()),
             ("--dropout", !self.dropout.is_empty()),
         ];
         let ignored = given(training).filter(|_| self.mode == Mode::Infer);

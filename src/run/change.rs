@@ -51,10 +51,11 @@ pub(crate) enum Change {
         recomputed: f64,
     },
     Optimizer(Optimizer),
-    /// The shapes that `--input` gave follow the size.
+    /// The shapes that `--input` and `--label-size` gave follow the size.
     Size {
         size: Size,
         input: Vec<InputShape>,
+        label_size: Option<Size>,
     },
 }
 
@@ -71,7 +72,9 @@ impl Change {
             Self::AccumulatedBatch { batch, steps } => (run.batch, run.accumulate) = (Some(*batch), Some(*steps)),
             Self::Checkpoints { blocks, .. } => run.checkpoint.clone_from(blocks),
             Self::Optimizer(optimizer) => run.optimizer = *optimizer,
-            Self::Size { size, input } => (run.size, run.input) = (Some(size.clone()), input.clone()),
+            Self::Size { size, input, label_size } => {
+                (run.size, run.input, run.label_size) = (Some(size.clone()), input.clone(), label_size.clone());
+            }
         }
     }
 

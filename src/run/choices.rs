@@ -100,6 +100,14 @@ choice! {
         DiceCe,
         #[value(alias = "dice+bce")]
         DiceBce,
+        /// Connectionist temporal classification
+        Ctc,
+        /// Ultralytics' detection loss, with its task-aligned assigner
+        Yolo,
+        /// The same, and its loss on masks
+        YoloSeg,
+        /// The graph computes its own loss
+        None,
     }
 }
 
@@ -156,5 +164,12 @@ choice! {
         InPlace,
         /// Each makes a new tensor
         Copy,
+    }
+}
+
+impl Loss {
+    /// Whether it works on a detector's raw heads, and its cost depends on `--objects`.
+    pub(crate) fn is_yolo(self) -> bool {
+        matches!(self, Self::Yolo | Self::YoloSeg)
     }
 }

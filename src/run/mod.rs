@@ -45,11 +45,11 @@ pub struct Run {
     pub gpu: Option<String>,
 
     /// What the framework's allocator may use, such as 10GiB. Nothing more is deducted
-    #[arg(long, value_name = "SIZE", help_heading = CARD)]
+    #[arg(long, value_name = "SIZE", value_parser = values::memory, help_heading = CARD)]
     pub memory: Option<Bytes>,
 
     /// What nvidia-smi or, on a Jetson, `free` shows as free. The context and the framework's reserve come off it
-    #[arg(long, value_name = "SIZE", conflicts_with_all = ["memory", "other_processes"], help_heading = CARD)]
+    #[arg(long, value_name = "SIZE", value_parser = values::memory, conflicts_with_all = ["memory", "other_processes"], help_heading = CARD)]
     pub free_memory: Option<Bytes>,
 
     /// The card runs under Windows or WSL, which keep more of it [default: as this machine's card does]
@@ -57,7 +57,7 @@ pub struct Run {
     pub windows: bool,
 
     /// Memory on the card that a desktop or other processes hold
-    #[arg(long, value_name = "SIZE", conflicts_with = "memory", help_heading = CARD)]
+    #[arg(long, value_name = "SIZE", value_parser = values::memory, conflicts_with = "memory", help_heading = CARD)]
     pub other_processes: Option<Bytes>,
 
     /// The share of memory to keep free, such as 5% [default: from the measured error]
@@ -91,6 +91,14 @@ pub struct Run {
     /// The loss, applied to every output [default: from the outputs]
     #[arg(long, value_enum, ignore_case = true, help_heading = TRAINING)]
     pub loss: Option<Loss>,
+
+    /// The most boxes in one training image, after any mosaic, for a yolo loss [default: stated in the report]
+    #[arg(long, value_name = "N", value_parser = values::positive, help_heading = TRAINING)]
+    pub objects: Option<u64>,
+
+    /// The size of per-pixel labels, if the loss resizes the output to them [default: the output's]
+    #[arg(long, value_name = "SIZE", help_heading = TRAINING)]
+    pub label_size: Option<Size>,
 
     /// Layers whose weights are not trained: a name, or a pattern with *, such as 'encoder.*'. Repeatable
     #[arg(long, value_name = "PATTERN", value_delimiter = ',', help_heading = TRAINING)]
@@ -157,7 +165,7 @@ pub struct Run {
     pub memory_growth: bool,
 
     /// The size of an array passed to fit(), which is copied whole to the card. Repeatable
-    #[arg(long, value_name = "SIZE", help_heading = TENSORFLOW)]
+    #[arg(long, value_name = "SIZE", value_parser = values::memory, help_heading = TENSORFLOW)]
     pub fit_array: Vec<Bytes>,
 
     /// Where the channel axis of the inputs is [default: from the first layers]

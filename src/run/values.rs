@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::units::spell;
+use crate::units::{Bytes, spell};
 
 /// The spatial axes of an input. One number sets every axis.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,6 +43,26 @@ pub(crate) fn positive(text: &str) -> Result<u64, String> {
         .ok()
         .filter(|&number| number > 0)
         .ok_or_else(|| format!("'{text}' is not a whole number above 0"))
+}
+
+/// A size with no unit is in bytes. Below this it was surely meant in MiB or GiB, as nvidia-smi gives them.
+const LEAST_WITHOUT_A_UNIT: u64 = 1_000_000;
+
+pub(crate) fn memory(text: &str) -> Result<Bytes, String> {
+    let bytes: Bytes = text.parse()?;
+    let (text, has_unit) = (text.trim(), text.trim().ends_with(|last: char| last.is_ascii_alphabetic()));
+    if has_unit || !(1..LEAST_WITHOUT_A_UNIT).contains(&bytes.0) {
+        return Ok(bytes);
+    }
+    let unit = if bytes.0 < 256 { "GiB" } else { "MiB" };
+    Err(format!("'{text}' has no unit, and is too small to be meant as bytes; write it like {text}{unit}"))
+}
+
+impl Size {
+    /// Whether it gives these axes, as one number gives them all.
+    pub(crate) fn spells(&self, axes: &[u64]) -> bool {
+        self.0 == axes || (self.0.len() == 1 && axes.iter().all(|axis| *axis == self.0[0]))
+    }
 }
 
 fn axes(text: &str) -> Option<Vec<u64>> {

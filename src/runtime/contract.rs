@@ -60,6 +60,8 @@ pub(crate) struct Simulation {
     pub guesses: Vec<Guess>,
     /// Options that were given and change nothing, as sentences.
     pub warnings: Vec<String>,
+    /// The boxes in an image, if the loss's cost depends on them.
+    pub objects: Option<u64>,
     /// Layers that the runtime has no rule for, each with the reason.
     pub unknown: Vec<(LayerId, String)>,
 }

@@ -2,8 +2,8 @@
 
 use smallvec::smallvec;
 
-use super::layout;
 use super::table::{self, Output, Table};
+use super::{layout, roles};
 use crate::error::{Error, Result};
 use crate::graph::{Dim, Graph, Source, ValueId};
 use crate::guess::Guess;
@@ -18,6 +18,8 @@ pub(super) struct Input {
     /// `None` if neither the file nor the first layer gives the rank.
     pub dims: Option<Vec<Dim>>,
     channel_axis: Option<usize>,
+    /// False for a single image.
+    has_batch: bool,
 }
 
 impl Input {
@@ -27,20 +29,21 @@ impl Input {
 
     /// The channel axis of a shape for this input, if it has spatial axes.
     pub fn channel_axis(&self, rank: usize, chosen: Option<InputLayout>) -> Option<usize> {
+        let chosen = chosen.filter(|_| self.has_batch);
         let found = chosen.map(|layout| layout::chosen_axis(layout, rank.max(1))).or(self.channel_axis);
         (rank >= 3).then(|| found.unwrap_or(1))
     }
 
     pub fn spatial_axes(&self, rank: usize, chosen: Option<InputLayout>) -> Axes {
         let channels = self.channel_axis(rank, chosen);
-        (1..rank).filter(|&axis| channels.is_some_and(|channels| channels != axis)).collect()
+        (usize::from(self.has_batch)..rank).filter(|&axis| channels.is_some_and(|channels| channels != axis)).collect()
     }
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Inputs {
     pub all: Vec<Input>,
-    /// The input that `--size` describes: the largest of those with the most axes.
+    /// The input that `--size` describes: the largest of those with the most axes, states and labels aside.
     main: usize,
 }
 
@@ -61,6 +64,10 @@ impl Inputs {
             let Source::Input { dtype, shape } = &graph.value(value).source else { return None };
             let expected = expectations[value];
             let mut dims = shape.clone().or_else(|| Some(vec![Dim::Dynamic(String::new()); expected?.rank]));
+            if let Some(axis) = roles::channel_axis_of_one_image(graph, value).filter(|_| graph.inputs.len() == 1) {
+                let dtype = dtype.unwrap_or(DType::Float32);
+                return Some(Input { value, dtype, dims, channel_axis: Some(axis), has_batch: false });
+            }
             let channel_axis = dims.as_mut().filter(|dims| dims.len() >= 3).map(|dims| {
                 let axis = layout::channel_axis(graph, dims, expected);
                 if let (Dim::Dynamic(_), Some(channels)) = (&dims[axis], expected.and_then(|found| found.channels)) {
@@ -68,7 +75,7 @@ impl Inputs {
                 }
                 axis
             });
-            Some(Input { value, dtype: dtype.unwrap_or(DType::Float32), dims, channel_axis })
+            Some(Input { value, dtype: dtype.unwrap_or(DType::Float32), dims, channel_axis, has_batch: true })
         };
         let all: Vec<Input> = graph.inputs.iter().filter_map(describe).collect();
         let weight = |input: &Input| {
@@ -76,7 +83,9 @@ impl Inputs {
             let lengths = spatial.iter().map(|&axis| input.dims()[axis].fixed().unwrap_or(u64::MAX));
             (input.dims().len(), lengths.fold(1, u64::saturating_mul))
         };
-        let main = (0..all.len()).rev().max_by_key(|&index| weight(&all[index])).unwrap_or(0);
+        let joins_later = roles::join_later(graph);
+        let standing = |&index: &usize| (all[index].dims().len() >= 3, !joins_later[index], weight(&all[index]));
+        let main = (0..all.len()).rev().max_by_key(standing).unwrap_or(0);
         Self { all, main }
     }
 
@@ -84,8 +93,13 @@ impl Inputs {
         self.all.get(self.main)
     }
 
+    pub fn has_batch(&self) -> bool {
+        self.main().is_none_or(|main| main.has_batch)
+    }
+
     pub fn file_batch(&self) -> Option<u64> {
-        self.main()?.dims().first()?.fixed()
+        let main = self.main()?;
+        if main.has_batch { main.dims().first()?.fixed() } else { Some(1) }
     }
 
     /// The main input's spatial axes as the file declares them.
@@ -111,7 +125,7 @@ impl Inputs {
         let mut binding = Binding { batch: run.batch.unwrap_or(1), ..Binding::default() };
         let Some(main) = self.main() else { return Ok(binding) };
         let shape = bind_main(graph, main, run, &mut binding.guesses)?;
-        binding.batch = shape.first().copied().unwrap_or(binding.batch);
+        binding.batch = shape.first().copied().filter(|_| main.has_batch).unwrap_or(binding.batch);
         binding.size = main.spatial_axes(shape.len(), run.input_layout).iter().map(|&axis| shape[axis]).collect();
         for input in &self.all {
             let own = if input.value == main.value {
@@ -173,8 +187,12 @@ impl Inputs {
         }
         let dims = input.dims.as_deref().ok_or_else(|| undecided(name, None))?;
         let mut shape: Vec<Option<u64>> = dims.iter().map(Dim::fixed).collect();
-        if batched {
-            shape[0] = Some(binding.batch);
+        // A recurrent layer's state has its batch second, under the name of the main input's.
+        let batch_axis = self.main().and_then(|main| main.dims().first()).filter(|axis| axis.has_a_name());
+        match dims.iter().position(|axis| Some(axis) == batch_axis) {
+            Some(axis) => shape[axis] = Some(binding.batch),
+            None if batched => shape[0] = Some(binding.batch),
+            None => {}
         }
         let main_size = self.file_size(run.input_layout);
         let spatial = match dims.len().checked_sub(main_size.len()) {
@@ -230,7 +248,14 @@ fn bind_main(graph: &Graph, main: &Input, run: &Run, guesses: &mut Vec<Guess>) -
         (None, Some(dims)) => dims.iter().map(Dim::fixed).collect(),
         (None, None) => return Err(undecided(name, None)),
     };
-    if let Some(first) = shape.first_mut() {
+    if !main.has_batch && run.batch.is_some_and(|batch| batch > 1) {
+        let declared = spell_declared(main.dims());
+        return Err(Error::shape(format!("the input '{name}' ({declared}) is one image, with no batch axis"))
+            .with_hint(
+                "export the model with a batch axis, or record its training with `vramplan check -- python train.py`",
+            ));
+    }
+    if let Some(first) = shape.first_mut().filter(|_| main.has_batch) {
         if run.batch.or(*first).is_none() {
             let text = "The batch is 1, as the file leaves it open; --batch sets it.";
             guesses.push(Guess::new("batch-of-one", text).settled_by("--batch"));

@@ -5,6 +5,7 @@ mod elements;
 mod inputs;
 mod layout;
 mod rebind;
+mod roles;
 mod rules;
 mod stop;
 mod table;
@@ -34,6 +35,8 @@ const CANONICAL_LENGTHS: [u64; 6] = [256, 224, 384, 320, 1024, 16384];
 pub(crate) struct Shaper {
     /// For each node, its rule or the reason that it has none.
     rules: Vec<Result<Rule, &'static str>>,
+    /// The first node whose size depends on the data.
+    first_bounded: Option<NodeId>,
     stored: Table,
     inputs: Inputs,
     /// Studied when first needed, for the found layout and for each that a run can choose.
@@ -43,8 +46,10 @@ pub(crate) struct Shaper {
 impl Shaper {
     pub fn new(graph: &Graph) -> Self {
         let rules = graph.nodes.iter().map(|node| rules::find(&node.op)).collect();
+        let first_bounded = graph.nodes.iter().position(is_bounded).map(NodeId::new);
         Self {
             rules,
+            first_bounded,
             stored: Table::of_stored_values(graph),
             inputs: Inputs::new(graph),
             rebindings: Default::default(),
@@ -63,13 +68,33 @@ impl Shaper {
 
     /// Reads the run's `batch`, `size`, `input` and `input_layout`. A size that the network cannot
     /// take is an error of kind `Shape`.
+    ///
+    /// A size that depends on the data is the largest that it can be.
     pub fn infer(&self, graph: &Graph, run: &Run) -> Result<Shapes> {
+        let Some(bounded) = self.first_bounded else { return self.exact(graph, run) };
+        // Two bounds need not go together as the real sizes would. Those nodes then stay unknown.
+        let Ok(mut shapes) = self.shapes(graph, run, Sizes::Bounded) else { return self.exact(graph, run) };
+        let node = graph.node(bounded);
+        let text = format!(
+            "sizes that depend on the data, from node '{}' ({}) on, are the largest that they can be",
+            node.name, node.op
+        );
+        shapes.guesses.push(Guess::new("upper-bounds", text));
+        Ok(shapes)
+    }
+
+    /// The same, but a size that depends on the data is unknown.
+    pub fn exact(&self, graph: &Graph, run: &Run) -> Result<Shapes> {
+        self.shapes(graph, run, Sizes::Exact)
+    }
+
+    fn shapes(&self, graph: &Graph, run: &Run, sizes: Sizes) -> Result<Shapes> {
         let Binding { shapes: inputs, batch, size, mut guesses } = self.inputs.bind(graph, run, None)?;
-        let as_written = (!self.inputs.depart_from_file(&inputs)).then(|| self.walk(graph, &inputs, &[]));
+        let as_written = (!self.inputs.depart_from_file(&inputs)).then(|| self.walk(graph, sizes, &inputs, &[]));
         let (table, unknown) = match as_written {
             // A batch axis that was made dynamic after the export still has baked constants behind it.
             Some(Err(error)) if error.kind() == ErrorKind::Shape && self.file_batch().is_none() && batch > 1 => {
-                self.walk(graph, &inputs, &self.rebinding(graph, run).adapters).map_err(|_| error)?
+                self.walk(graph, sizes, &inputs, &self.rebinding(graph, run).adapters).map_err(|_| error)?
             }
             Some(walked) => walked?,
             None => {
@@ -82,7 +107,7 @@ impl Shaper {
                     guesses.push(Guess::new("resized-export", text));
                     guesses.extend_from_slice(&rebinding.guesses);
                 }
-                self.walk(graph, &inputs, &rebinding.adapters)?
+                self.walk(graph, sizes, &inputs, &rebinding.adapters)?
             }
         };
         let layouts = self.inputs.all.iter().zip(&inputs).filter_map(|(input, shape)| {
@@ -113,6 +138,7 @@ impl Shaper {
     fn walk(
         &self,
         graph: &Graph,
+        sizes: Sizes,
         inputs: &[Dims],
         adapters: &[Option<Adapter>],
     ) -> Result<(Table, Vec<(NodeId, String)>)> {
@@ -125,12 +151,20 @@ impl Shaper {
             }
             let applied = match (*rule, adapters.get(index)) {
                 (Err(reason), _) => Err(Stop::Unknown(reason.to_owned())),
+                _ if sizes == Sizes::Exact && self.first_bounded.is_some() && is_bounded(node) => Err(Stop::Unknown(
+                    if node.op == "If" { "which branch it takes depends on the data" } else { rules::DEPENDS_ON_DATA }
+                        .to_owned(),
+                )),
                 (Ok(rule), Some(Some(adapter))) => adapter.apply(&mut table, graph, node, rule),
                 (Ok(rule), _) => table.apply(graph, node, rule),
             };
             match applied {
                 Ok(()) => {}
                 Err(Stop::Unknown(reason)) => unknown.push((id, reason)),
+                // The data may never take a branch that does not suit this size.
+                Err(Stop::Clash(reason)) if graph.open_branches().any(|nodes| nodes.contains(&index)) => {
+                    unknown.push((id, reason))
+                }
                 Err(stop) => return Err(self.refusal(graph, node, stop, inputs)),
             }
         }
@@ -165,6 +199,17 @@ impl Shaper {
             _ => "the network cannot take this input; `vramplan size` finds a size that it can".to_owned(),
         })
     }
+}
+
+/// What to make of a size that depends on the data.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sizes {
+    Exact,
+    Bounded,
+}
+
+fn is_bounded(node: &Node) -> bool {
+    rules::bounded::rule(&node.op).is_some()
 }
 
 fn check_branch(table: &Table, branch: &Branch) -> Result<()> {
@@ -211,4 +256,9 @@ impl Shapes {
     pub fn layout(&self, input: ValueId) -> Option<InputLayout> {
         self.layouts.iter().find(|(value, _)| *value == input).map(|&(_, layout)| layout)
     }
+}
+
+#[cfg(test)]
+pub(crate) fn has_a_rule(op: &str) -> bool {
+    rules::find(op).is_ok()
 }

@@ -88,6 +88,8 @@ pub(crate) struct Recipe {
     pub precision: String,
     pub optimizer: Option<String>,
     pub loss: Option<String>,
+    /// The boxes in an image, if the loss's cost depends on them.
+    pub objects: Option<u64>,
 }
 
 /// A node with no shape rule or no rule for its memory.

@@ -5,7 +5,7 @@ use crate::units::spell;
 
 /// The arguments to add, and the options to drop first, to turn one run into another.
 pub(super) fn between(before: &Run, after: &Run) -> (Vec<String>, Vec<&'static str>) {
-    fn settings(run: &Run) -> [(&'static str, Vec<String>); 17] {
+    fn settings(run: &Run) -> [(&'static str, Vec<String>); 18] {
         let one = |value: Option<String>| Vec::from_iter(value);
         let number = |value: Option<u64>| one(value.map(|value| value.to_string()));
         let switch = |on: bool| one(on.then(String::new));
@@ -19,6 +19,7 @@ pub(super) fn between(before: &Run, after: &Run) -> (Vec<String>, Vec<&'static s
             ("--accumulate", number(run.accumulate)),
             ("--val-batch", number(run.val_batch)),
             ("--size", one(run.size.as_ref().map(ToString::to_string))),
+            ("--label-size", one(run.label_size.as_ref().map(ToString::to_string))),
             ("--input", run.input.iter().map(|input| format!("{}={}", input.name, spell(&input.shape))).collect()),
             ("--precision", vec![run.precision.to_string()]),
             ("--optimizer", vec![run.optimizer.to_string()]),

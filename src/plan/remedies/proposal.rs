@@ -139,6 +139,7 @@ impl Proposer<'_> {
             return Ok(None);
         }
         let number = self.planner.largest(&sizes, most, most)?.unwrap_or(least).max(least);
-        Ok(Some(Change::Size { size: Size(sizes.size(number)), input: sizes.run(number).input }))
+        let Run { input, label_size, .. } = sizes.run(number);
+        Ok(Some(Change::Size { size: Size(sizes.size(number)), input, label_size }))
     }
 }

@@ -102,6 +102,10 @@ impl Sizes {
                 input.shape[start..start + size.len()].copy_from_slice(&size);
             }
         }
+        // Labels of the input's size keep to it.
+        if run.label_size.as_ref().is_some_and(|labels| labels.spells(&self.given)) {
+            run.label_size = Some(Size(size.clone()));
+        }
         Run { size: Some(Size(size)), ..run }
     }
 

@@ -57,7 +57,9 @@ pub(super) fn find(editor: &Editor<'_>, graph: &Graph, choice: FoldedNorm) -> Fo
             }
         }
         (_, None) => {
-            let has_norms = !shown.is_empty() || editor.live().any(|index| is_norm(editor.op(index)));
+            let has_frozen_norms = editor.network.guesses.iter().any(|guess| guess.id == "frozen-norm");
+            let has_norms =
+                has_frozen_norms || !shown.is_empty() || editor.live().any(|index| is_norm(editor.op(index)));
             folded.seems_to_have_none = !has_norms && !possible.is_empty() && !origin::is_in_training_mode(graph);
             possible.clear();
         }

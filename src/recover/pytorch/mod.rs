@@ -3,6 +3,7 @@
 mod biases;
 mod dropout;
 mod folded_norm;
+mod frozen_norm;
 mod modules;
 mod origin;
 mod padding;
@@ -27,6 +28,7 @@ pub(super) fn restore(
 ) -> Network {
     let mut editor = Editor::new(network, shapes);
     rejoin::rejoin(&mut editor, graph);
+    frozen_norm::find(&mut editor);
     let folded = folded_norm::find(&editor, graph, reading.folded_norm);
     let mut network = editor.finish();
     let mut modules = Modules::default();

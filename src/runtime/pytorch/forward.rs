@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::autograd::{Hooks, Saved};
 use super::ops::{Invocation, Operand, Results};
-use super::program::Program;
+use super::program::{Overwrite, Program};
 use super::tensor::Tensor;
 use super::torch::Torch;
 use crate::network::{Binary, Network, Op, Origin, TensorId, Unary};
@@ -104,7 +104,7 @@ impl<'a> Module<'a> {
         let x = operands
             .first()
             .and_then(Operand::tensor)
-            .filter(|x| self.program.in_place[index] && can_overwrite(&layer.op, x, &operands, shapes[0]));
+            .filter(|x| can_overwrite(self.program.overwrites[index], &layer.op, x, &operands, shapes[0]));
         self.saves_by_overwriting |= layer.op == Op::Unary(Unary::LeakyRelu) && x.is_some_and(|x| torch.tracks(&[x]));
         let dtype = if declared.is_float() { self.float } else { declared };
         let start = torch.mark();
@@ -189,11 +189,15 @@ impl<'a> Module<'a> {
     }
 }
 
-/// An in-place result must have its operand's shape and type. Code leaves the view that a linear layer
+/// An in-place result must have its operand's shape. Code leaves the view that a linear layer
 /// over three or more axes returns alone; only InstanceNorm's is overwritten.
-fn can_overwrite(op: &Op, x: &Tensor, operands: &[Operand<'_>], shape: &[u64]) -> bool {
-    let is_like_x = operands.iter().filter_map(Operand::tensor).all(|operand| operand.dtype == x.dtype);
-    is_like_x && x.shape() == shape && !(x.is_view && *op == Op::Binary(Binary::Add))
+fn can_overwrite(overwrite: Overwrite, op: &Op, x: &Tensor, operands: &[Operand<'_>], shape: &[u64]) -> bool {
+    let is_written_so = match overwrite {
+        Overwrite::No => false,
+        Overwrite::IfOfOneType => operands.iter().filter_map(Operand::tensor).all(|operand| operand.dtype == x.dtype),
+        Overwrite::Always => true,
+    };
+    is_written_so && x.shape() == shape && !(x.is_view && *op == Op::Binary(Binary::Add))
 }
 
 /// Recomputes each checkpoint when the backward pass first needs it.

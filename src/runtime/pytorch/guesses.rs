@@ -1,9 +1,10 @@
 //! What a simulated PyTorch step takes for granted about the model's code.
 
 use super::release::{NEWEST, Release};
+use super::{labels, yolo};
 use crate::guess::{Cost, Guess, OtherReading};
 use crate::kernels::nccl;
-use crate::run::{Activations, ConvWorkspace, Mode};
+use crate::run::{Activations, ConvWorkspace, Loss, Mode};
 use crate::runtime::contract::Job;
 use crate::trace::{Phase, Trace};
 use crate::units::Bytes;
@@ -27,6 +28,9 @@ pub(super) fn of(job: &Job<'_>, trace: &Trace, saves_by_overwriting: bool) -> Ve
         let text = "LeakyReLU runs with inplace=True, which no export records (--activations says which it is)";
         let cost = Cost::Replayed(OtherReading::ActivationsCopy);
         guesses.push(Guess::new("in-place-activations", text).settled_by("--activations").costing(cost));
+    }
+    if job.run.mode == Mode::Train {
+        guesses.extend(about_the_loss(job));
     }
     let peaks_in_validation =
         || trace.fullest().is_some_and(|level| trace.activity_at(level.event).phase == Phase::Validation);
@@ -57,4 +61,23 @@ pub(super) fn of(job: &Job<'_>, trace: &Trace, saves_by_overwriting: bool) -> Ve
         guesses.push(Guess::new("newer-release", format!("PyTorch {version} behaves as {NEWEST} does")));
     }
     guesses
+}
+
+fn about_the_loss(job: &Job<'_>) -> Option<Guess> {
+    if let Some(objects) = yolo::objects(job).filter(|_| job.run.objects.is_none()) {
+        let which = if job.loss == Loss::YoloSeg { "each" } else { "the fullest" };
+        let text = format!(
+            "{which} training image has {objects} boxes, counting the four images of a mosaic as one (--objects)"
+        );
+        return Some(Guess::new("objects", text).settled_by("--objects"));
+    }
+    if job.loss == Loss::Ctc {
+        return Some(Guess::new("label-length", "labels are half as long as the sequence"));
+    }
+    let size = labels::possibly_larger(job)?;
+    let text =
+        "the labels are as small as the output, though a loss may resize the output to the input's size (--label-size)";
+    Some(
+        Guess::new("label-size", text).settled_by("--label-size").costing(Cost::Replayed(OtherReading::LabelsOf(size))),
+    )
 }

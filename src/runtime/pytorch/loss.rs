@@ -13,6 +13,10 @@ use crate::units::{Axes, DType, Dims};
 /// Class indices for the losses over classes, and otherwise values of the output's shape.
 pub(super) fn target(torch: &Torch, loss: Loss, output: &[u64], float: DType) -> Tensor {
     let (shape, dtype) = match output {
+        _ if loss == Loss::None => (Dims::from_slice(&[0]), float),
+        &[first, second, _] if loss == Loss::Ctc => {
+            (Dims::from_slice(&[first.saturating_mul(second) / 2]), DType::Int64)
+        }
         [batch, _, spatial @ ..] if takes_classes(loss, output) => {
             ([*batch].iter().chain(spatial).copied().collect(), DType::Int64)
         }
@@ -36,6 +40,8 @@ impl Torch {
             Loss::Bce => self.binary_cross_entropy(output, target, true),
             Loss::Mse | Loss::Huber => self.squared_error(output, target),
             Loss::L1 => self.absolute_error(output, target),
+            // The loop calls the rules of CTC and yolo itself, as they need more than one output and its target.
+            Loss::None | Loss::Ctc | Loss::Yolo | Loss::YoloSeg => self.mean(output),
             Loss::Focal => self.focal(output, target),
             Loss::Dice => self.dice(output, target),
             Loss::DiceCe | Loss::DiceBce => {
@@ -47,15 +53,19 @@ impl Torch {
         }
     }
 
-    /// Under autocast the log-softmax stays in low precision, and `nll_loss` makes an fp32 copy of it.
     fn cross_entropy(&mut self, output: &Tensor, target: &Tensor) -> Tensor {
-        let logarithms = self.softmax(output, output.dtype, true);
-        let wide = self.autocast_fp32(&logarithms);
-        let [loss, weight] = [(); 2].map(|()| self.result(Layout::contiguous(&[]), wide.dtype));
-        self.track("nll_loss_backward", &[&wide], &[&wide, target, &weight], loss, |torch, back| back.fresh(torch))
+        self.class_loss(output, target, true, &[])
     }
 
-    fn binary_cross_entropy(&mut self, output: &Tensor, target: &Tensor, averaged: bool) -> Tensor {
+    /// Under autocast the log-softmax stays in low precision, and `nll_loss` makes an fp32 copy of it.
+    pub fn class_loss(&mut self, scores: &Tensor, classes: &Tensor, from_logits: bool, shape: &[u64]) -> Tensor {
+        let logarithms = if from_logits { self.softmax(scores, scores.dtype, true) } else { scores.clone() };
+        let wide = self.autocast_fp32(&logarithms);
+        let [loss, weight] = [shape, &[]].map(|shape| self.result(Layout::contiguous(shape), wide.dtype));
+        self.track("nll_loss_backward", &[&wide], &[&wide, classes, &weight], loss, |torch, back| back.fresh(torch))
+    }
+
+    pub fn binary_cross_entropy(&mut self, output: &Tensor, target: &Tensor, averaged: bool) -> Tensor {
         let output = self.autocast_fp32(output);
         let _logarithms = self.like(&output);
         let each = self.like(target);
@@ -79,6 +89,22 @@ impl Torch {
         let difference = self.combine(Binary::Sub, &output, target, output.shape());
         let errors = self.unary(Unary::Abs, &difference, false);
         self.mean(&errors)
+    }
+
+    /// aten/src/ATen/native/cuda/LossCTC.cu, in fp32. It keeps the chance of every prefix of the label at every
+    /// position, with blanks between its letters. Labels are taken to be half as long as the sequence.
+    pub fn ctc(&mut self, logarithms: &Tensor, target: &Tensor, length: u64) -> Tensor {
+        let wide = self.autocast_fp32(logarithms);
+        let prefixes = [target.layout.count().saturating_mul(2), length.saturating_add(1)];
+        let forward = self.extra(&prefixes, wide.dtype, "prefix chances");
+        let loss = self.result(Layout::contiguous(&[]), wide.dtype);
+        self.track("ctc_loss_backward", &[&wide], &[&wide, target, &forward], loss, move |torch, back| {
+            let grads = back.fresh(torch);
+            let _suffixes = torch.scratch(&prefixes, back.grad().dtype, "suffix chances");
+            // For all but the smallest inputs, the blanks' half is added up and exponentiated in two more tensors.
+            torch.transient_scratch(&prefixes, back.grad().dtype, "chances of blanks");
+            grads
+        })
     }
 
     /// `torchvision.ops.sigmoid_focal_loss`.

@@ -4,6 +4,7 @@ mod autograd;
 mod code;
 mod forward;
 mod guesses;
+mod labels;
 mod loss;
 mod ops;
 mod optimizer;
@@ -15,6 +16,7 @@ mod tensor;
 mod torch;
 mod training;
 mod weights;
+mod yolo;
 
 use super::contract::{Job, Runtime, Simulation};
 use crate::allocator::Allocator;
@@ -67,6 +69,8 @@ impl Runtime for PyTorch {
             "--ddp",
             "--expandable-segments",
             "--activations",
+            "--objects",
+            "--label-size",
         ]
     }
 
@@ -80,7 +84,7 @@ impl Runtime for PyTorch {
         let guesses = guesses::of(job, &trace, session.module.saves_by_overwriting);
         let reason = || "its inputs do not have the form that PyTorch's operation takes".to_owned();
         let unknown = session.module.unknown.iter().map(|&layer| (layer, reason())).collect();
-        Ok(Simulation { trace, guesses, unknown, ..Simulation::default() })
+        Ok(Simulation { trace, guesses, unknown, objects: yolo::objects(job), ..Simulation::default() })
     }
 
     fn allocator(&self, run: &Run) -> Allocator {

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use crate::network::{Binary, Network, Op, Origin, TensorId, Unary};
+use crate::network::{Binary, Layer, Network, Op, Origin, TensorId, Unary};
 use crate::run::Activations;
 use crate::trace::BlockId;
 
@@ -11,7 +11,17 @@ pub(super) struct Program {
     /// The tensors in the order in which the last name lets go of them, and where each layer's share starts.
     releases: Vec<TensorId>,
     first_release: Vec<usize>,
-    pub in_place: Vec<bool>,
+    pub overwrites: Vec<Overwrite>,
+}
+
+/// Whether a layer writes its result over its first operand.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Overwrite {
+    No,
+    /// Only if its operands have one type. If they differ, it is likelier to be `a + b` than `a += b`.
+    IfOfOneType,
+    /// It adds a shortcut to a block's result, which then keeps its type under autocast.
+    Always,
 }
 
 impl Program {
@@ -42,13 +52,14 @@ impl Program {
             let is_fresh = maker[tensor].is_some_and(|made| makes_own_memory(&network.layers[made].op));
             is_fresh && uses[tensor] == 1
         };
-        let in_place = (0..network.layers.len())
-            .map(|index| {
-                network.layers[index].inputs.first().is_some_and(|&x| is_spare(x))
-                    && is_usually_in_place(network, index, activations)
-            })
-            .collect();
-        Self { releases, first_release, in_place }
+        let overwrite = |(index, layer): (usize, &Layer)| match layer.inputs[..] {
+            [x, ..] if !is_spare(x) || !is_usually_in_place(network, index, activations) => Overwrite::No,
+            [x, shortcut] if maker[shortcut] < maker[x] => Overwrite::Always,
+            [_, ..] => Overwrite::IfOfOneType,
+            [] => Overwrite::No,
+        };
+        let overwrites = network.layers.iter().enumerate().map(overwrite).collect();
+        Self { releases, first_release, overwrites }
     }
 
     /// The tensors that no name holds once this layer has run.

@@ -1,13 +1,55 @@
-//! The runs that PyTorch itself stops with an error, however much memory there is.
+//! The runs that get no verdict: PyTorch would stop them with an error, or their options do not go together.
 
+use super::labels;
+use super::yolo::Head;
+use crate::cards::Architecture;
 use crate::error::{Error, Result};
 use crate::network::{Layer, Op};
-use crate::run::Mode;
+use crate::run::{Loss, Mode, Precision};
 use crate::runtime::contract::Job;
 use crate::units::{element_count, spell};
 
-/// `_verify_batch_size` in torch/nn/functional.py. Statistics need more than one value.
 pub(super) fn check(job: &Job<'_>) -> Result<()> {
+    bfloat16(job)?;
+    if job.run.mode == Mode::Train {
+        labels::check(job)?;
+        loss(job)?;
+    }
+    batch_norm(job)
+}
+
+/// Before Ampere, PyTorch runs bf16 convolutions without cuDNN, and attention without its fused kernels.
+fn bfloat16(job: &Job<'_>) -> Result<()> {
+    let precision = job.run.precision;
+    if matches!(precision, Precision::AmpBf16 | Precision::Bf16) && job.architecture < Architecture(80) {
+        return Err(Error::option(format!(
+            "--precision {precision}: cards before Ampere have no bf16 kernels, and what PyTorch runs instead can take far more memory"
+        ))
+        .with_hint("use amp-fp16 or fp16 on this card"));
+    }
+    Ok(())
+}
+
+fn loss(job: &Job<'_>) -> Result<()> {
+    let outputs: Vec<_> = labels::scored(job, job.shapes).collect();
+    match job.loss {
+        // With a shape missing, the report names the node that is to blame.
+        _ if outputs.len() < job.network.outputs.len() && job.run.objects.is_none() => Ok(()),
+        Loss::Yolo | Loss::YoloSeg => {
+            let one_head = if job.network.has_twin_heads { outputs.len() / 2 } else { outputs.len() };
+            Head::of(&outputs[..one_head], job.loss).map(drop)
+        }
+        loss if job.run.objects.is_some() => Err(Error::option(format!("--objects does not apply to the {loss} loss"))
+            .with_hint("it is for --loss yolo and yolo-seg")),
+        Loss::Ctc if outputs.iter().all(|output| output.len() != 3) => {
+            Err(Error::option("--loss ctc needs an output with three axes: positions, the batch and classes"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// `_verify_batch_size` in torch/nn/functional.py. Statistics need more than one value.
+fn batch_norm(job: &Job<'_>) -> Result<()> {
     let network = job.network;
     let input = |layer: &Layer| network.tensor(*layer.inputs.first()?).shape_in(job.shapes);
     let has_one_value = |layer: &&Layer| {

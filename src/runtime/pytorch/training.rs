@@ -6,12 +6,12 @@ use super::program::Program;
 use super::repeat::Repeat;
 use super::tensor::Tensor;
 use super::torch::Torch;
-use super::{loss, weights};
+use super::{labels, loss, weights};
 use crate::error::{Error, Result};
 use crate::kernels::cublas::Lifetime;
 use crate::kernels::layout::{Format, Layout};
-use crate::network::{Binary, TensorId};
-use crate::run::{Mode, Precision};
+use crate::network::{Binary, Op, TensorId};
+use crate::run::{Loss, Mode, Precision};
 use crate::runtime::Job;
 use crate::shape::Shapes;
 use crate::trace::{Activity, Kind, Mark, Phase, TraceWriter};
@@ -168,7 +168,7 @@ impl<'a> Session<'a> {
             self.torch.enter(Phase::Forward, "forward");
             let checkpoints = self.forward(shapes);
             self.torch.enter(Phase::Loss, "loss");
-            self.compute_loss();
+            self.compute_loss(shapes);
             self.torch.enter(Phase::Backward, "backward");
             match &self.names.loss {
                 Some(loss) => {
@@ -189,7 +189,7 @@ impl<'a> Session<'a> {
             self.load_targets(shapes);
             self.forward(shapes);
             self.torch.work_on(None, "loss");
-            self.compute_loss();
+            self.compute_loss(shapes);
         }
         self.names = training_names;
     }
@@ -206,9 +206,10 @@ impl<'a> Session<'a> {
     }
 
     fn load_targets(&mut self, shapes: &Shapes) {
-        let outputs = self.job.network.outputs.iter().map(|&output| self.job.network.tensor(output));
-        let scored = outputs.filter(|output| output.dtype.is_float()).filter_map(|output| output.shape_in(shapes));
-        self.names.targets = scored.map(|shape| loss::target(&self.torch, self.job.loss, shape, self.float)).collect();
+        let job = self.job;
+        let target =
+            |output| loss::target(&self.torch, job.loss, &labels::compared_shape(job, shapes, output), self.float);
+        self.names.targets = labels::scored(job, shapes).filter(|_| !job.loss.is_yolo()).map(target).collect();
         self.assigned.targets.get_or_insert(self.torch.mark());
     }
 
@@ -222,20 +223,59 @@ impl<'a> Session<'a> {
     }
 
     /// `sum(loss(output, target) for ...)`, which ends the autocast block.
-    fn compute_loss(&mut self) {
-        let mut total: Option<Tensor> = None;
-        let scored = self.names.outputs.iter().filter(|output| output.dtype.is_float());
-        for (output, target) in
-            scored.zip(&self.names.targets).filter(|(output, target)| output.shape().first() == target.shape().first())
-        {
-            let part = self.torch.loss(self.job.loss, output, target);
-            total = Some(match total {
-                Some(total) => self.torch.combine(Binary::Add, &total, &part, &[]),
-                None => self.torch.with_number(Binary::Add, &part, true),
-            });
-        }
-        self.names.loss = total;
+    fn compute_loss(&mut self, shapes: &Shapes) {
+        self.names.loss = if self.job.loss.is_yolo() { self.yolo_losses() } else { self.plain_losses(shapes) };
         self.assigned.loss.get_or_insert(self.torch.mark());
         self.torch.end_autocast();
+    }
+
+    fn plain_losses(&mut self, shapes: &Shapes) -> Option<Tensor> {
+        let (job, torch, mut total) = (self.job, &mut self.torch, None);
+        let scored = self.names.outputs.iter().filter(|output| output.dtype.is_float());
+        // A graph that computes its own loss may give its predictions too.
+        let has_a_number = self.names.outputs.iter().any(|output| output.rank() == 0);
+        for (output, target) in scored.zip(&self.names.targets) {
+            let part = match (job.loss, output.shape()) {
+                (Loss::None, [_, ..]) if has_a_number => continue,
+                (Loss::None, _) => torch.loss(Loss::None, output, target),
+                (Loss::Ctc, &[first, second, _]) => {
+                    let is_normalised = matches!(job.network.layers.last()?.op, Op::Softmax { log: true, .. });
+                    let logarithms = if is_normalised {
+                        output.clone()
+                    } else {
+                        torch.softmax(output, torch.wide_type(output), true)
+                    };
+                    torch.ctc(&logarithms, target, if first == shapes.batch { second } else { first })
+                }
+                _ if output.shape().first() != target.shape().first() => continue,
+                (loss, own) => {
+                    let compared = labels::compared_shape(job, shapes, own);
+                    let resized = (compared[..] != *own).then(|| torch.resize(output, &compared));
+                    torch.loss(loss, resized.as_ref().unwrap_or(output), target)
+                }
+            };
+            total = Some(added(torch, total, &part));
+        }
+        total
+    }
+
+    /// The model returns only its loss, so no variable of the loop holds the outputs.
+    fn yolo_losses(&mut self) -> Option<Tensor> {
+        let mut outputs = std::mem::take(&mut self.names.outputs);
+        let twins = self.job.network.has_twin_heads.then(|| outputs.split_off(outputs.len() / 2));
+        let mut total = None;
+        for head in [outputs].into_iter().chain(twins) {
+            let part = self.torch.yolo_loss(self.job, head)?;
+            total = Some(added(&mut self.torch, total, &part));
+        }
+        total
+    }
+}
+
+/// One round of Python's `sum`, which starts from the number 0.
+fn added(torch: &mut Torch, total: Option<Tensor>, part: &Tensor) -> Tensor {
+    match total {
+        Some(total) => torch.combine(Binary::Add, &total, part, &[]),
+        None => torch.with_number(Binary::Add, part, true),
     }
 }

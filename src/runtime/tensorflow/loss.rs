@@ -26,6 +26,7 @@ pub(super) fn total(program: &mut Program, outputs: &[Id], loss: Loss) -> Id {
             Loss::Dice => terms.push(head.dice()),
             Loss::DiceCe => terms.extend([head.dice(), head.cross_entropy()]),
             Loss::DiceBce => terms.extend([head.dice(), head.binary_cross_entropy()]),
+            Loss::Ctc | Loss::Yolo | Loss::YoloSeg | Loss::None => terms.push(output),
         }
     }
     let total = program.elementwise("AddN", Rule::Pass, &terms);

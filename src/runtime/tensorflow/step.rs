@@ -8,7 +8,7 @@ use super::settings::Settings;
 use super::variables::Variables;
 use super::{gradients, loss, optimizer};
 use crate::error::{Error, Result};
-use crate::run::Mode;
+use crate::run::{Loss, Mode};
 use crate::runtime::contract::{Job, Simulation};
 use crate::shape::Shapes;
 use crate::trace::LayerId;
@@ -37,6 +37,7 @@ pub(super) fn simulate(job: &Job<'_>) -> Result<Simulation> {
         trace: device.finish(job.sites.clone())?,
         guesses: settings.guesses(job),
         warnings: settings.warnings(job.run),
+        objects: None,
         unknown,
     })
 }
@@ -45,6 +46,10 @@ pub(super) fn simulate(job: &Job<'_>) -> Result<Simulation> {
 type Unknown = Vec<(LayerId, String)>;
 
 fn training(job: &Job<'_>, settings: &Settings, variables: &mut Variables) -> Result<(Program, Unknown)> {
+    if matches!(job.loss, Loss::Ctc | Loss::Yolo | Loss::YoloSeg | Loss::None) {
+        return Err(Error::option(format!("--loss {} is not modelled for TensorFlow", job.loss))
+            .with_hint("name another with --loss"));
+    }
     let regions = checkpointed_regions(job)?;
     let Forward { mut program, outputs, unknown } = layers::forward(job, job.shapes, settings, variables, Mode::Train);
     let loss = loss::total(&mut program, &outputs, job.loss);

@@ -14,7 +14,8 @@ fn torch_class(node: &Node) -> Option<&str> {
 }
 
 pub(super) fn resize<'g>(study: &mut Study<'g>, node: &'g Node) -> Option<Adapter> {
-    let (data, sizes, output) = (node.input(0)?, node.input(3)?, node.output(0)?);
+    let Some(sizes) = node.input(3) else { return resize_by_scales(study, node) };
+    let (data, output) = (node.input(0)?, node.output(0)?);
     let (from, to) = (study.shape(data), study.shape(output));
     if study.shape(sizes)[..] != [to.len() as u64] {
         return None;
@@ -48,6 +49,20 @@ pub(super) fn resize<'g>(study: &mut Study<'g>, node: &'g Node) -> Option<Adapte
     let pattern = (0..to.len()).map(&mut length).collect();
     doubt.inspect(|doubt| study.guess(doubt, node));
     Some(Adapter::one(pattern))
+}
+
+/// Old operator sets have no sizes, so a resize to another tensor's size is written as the ratio at export. That
+/// shows where the input does not follow the network's, or where the ratio is not a whole number.
+fn resize_by_scales(study: &Study, node: &Node) -> Option<Adapter> {
+    let (data, output) = (node.input(0)?, node.output(0)?);
+    let (from, to) = (study.shape(data), study.shape(output));
+    let length = |axis: usize| {
+        let is_a_factor = study.varies(data, axis) && to[axis].max(from[axis]) % to[axis].min(from[axis]).max(1) == 0;
+        let earlier = || study.partner(output, axis).or_else(|| study.namesake(output, axis));
+        (axis >= 2 && from[axis] != to[axis] && !is_a_factor).then(earlier)?
+    };
+    let pattern: Pattern = (0..to.len().min(from.len())).map(length).collect();
+    (study.size_is_baked() && pattern.iter().any(Option::is_some)).then(|| Adapter::one(pattern))
 }
 
 /// A pattern that keeps the batch, has the exported channels, and takes the rest from `spatial`.
@@ -153,7 +168,7 @@ pub(super) fn baked_output(study: &Study, node: &Node) -> Option<Adapter> {
     let (data, output) = (node.input(0)?, node.output(0)?);
     let is_baked = match node.op.as_str() {
         "MaxUnpool" => study.leaves_behind(data, node.input(2)?),
-        _ => node.ints("output_shape").is_some() && study.size_is_baked(),
+        _ => study.size_is_baked() && (node.ints("output_shape").is_some() || crops_unevenly(node)),
     };
     let (from, to) = (study.shape(data), study.shape(output));
     if !is_baked || from.len() != to.len() || from.len() < 3 {
@@ -164,6 +179,17 @@ pub(super) fn baked_output(study: &Study, node: &Node) -> Option<Adapter> {
             node.ints("strides").and_then(|strides| strides.get(axis - 2)).map_or(1, |stride| stride.unsigned_abs());
         let plus = (to[axis] as i64).saturating_sub_unsigned(from[axis].saturating_mul(stride));
         let scaled = Length { times: stride, plus, ..Length::of(data, axis) };
-        study.namesake(output, axis).filter(|_| node.op == "MaxUnpool").unwrap_or(scaled)
+        let earlier = match node.op.as_str() {
+            "MaxUnpool" => study.namesake(output, axis),
+            _ => study.partner(output, axis),
+        };
+        earlier.unwrap_or(scaled)
     })
+}
+
+/// TensorFlow's transposed convolution is given its output's shape, which the exporter turns into uneven pads.
+fn crops_unevenly(node: &Node) -> bool {
+    let pads = node.ints("pads").unwrap_or_default();
+    let (before, after) = pads.split_at(pads.len() / 2);
+    before != after
 }

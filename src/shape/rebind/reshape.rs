@@ -24,10 +24,12 @@ pub(super) fn reshape(study: &mut Study, node: &Node) -> Option<Adapter> {
     let lengths: Vec<Length> = groups.iter().map(|group| length(group)).collect();
     for (group, length) in groups.into_iter().zip(&lengths) {
         let is_plain = matches!(group[..], [Factor { is_count: false, .. }]);
-        if !is_plain && group.len() <= MOST_AXES && !length.parts.is_empty() {
-            if let Some(signature) = study.signature_of(length) {
-                study.merged_axes.insert(signature, group);
-            }
+        if !is_plain
+            && group.len() <= MOST_AXES
+            && !length.parts.is_empty()
+            && let Some(signature) = study.signature_of(length)
+        {
+            study.merged_axes.insert(signature, group);
         }
     }
     study.leaves_behind(data, node.input(1)?).then(|| Adapter::one(lengths.into_iter().map(Some).collect()))

@@ -64,7 +64,9 @@ impl<'g> Study<'g> {
         };
         let probe = |index: usize| {
             let mut axes = axes.clone();
-            axes[index] = axes[index].checked_mul(2)?;
+            if index > 0 || inputs.has_batch() {
+                axes[index] = axes[index].checked_mul(2)?;
+            }
             // People make the batch dynamic by editing the input alone, so it is never trusted.
             Some(Probe { table: table(&axes)?, baked: index == 0 || declared[index - 1].is_some() })
         };

@@ -13,9 +13,9 @@ pub(super) fn rule(op: &str) -> Option<Rule> {
     Some(match op {
         "Relu" | "LeakyRelu" | "Sigmoid" | "HardSigmoid" | "HardSwish" | "Tanh" | "Gelu" | "Elu" | "Selu" | "Celu"
         | "Mish" | "Swish" | "Softplus" | "Softsign" | "ThresholdedRelu" | "Shrink" | "Erf" | "Erfc" | "Exp"
-        | "Log" | "Sin" | "Cos" | "Tan" | "Asin" | "Acos" | "Atan" | "Sinh" | "Cosh" | "Asinh" | "Acosh" | "Atanh"
-        | "BitwiseNot" | "Softmax" | "LogSoftmax" | "Hardmax" | "CumSum" | "CumProd" | "Trilu" | "ReverseSequence"
-        | "RotaryEmbedding" | "ImageScaler" | "Affine" | "Scale" => same,
+        | "Expm1" | "Log1p" | "Log" | "Sin" | "Cos" | "Tan" | "Asin" | "Acos" | "Atan" | "Sinh" | "Cosh" | "Asinh"
+        | "Acosh" | "Atanh" | "BitwiseNot" | "Softmax" | "LogSoftmax" | "Hardmax" | "CumSum" | "CumProd" | "Trilu"
+        | "ReverseSequence" | "RotaryEmbedding" | "ImageScaler" | "Affine" | "Scale" => same,
         "com.microsoft.Gelu"
         | "com.microsoft.FastGelu"
         | "com.microsoft.QuickGelu"

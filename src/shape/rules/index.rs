@@ -4,7 +4,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::elementwise::same;
 use crate::graph::Elements;
-use crate::shape::call::{Answer, Call, Rule, axes, expect_length};
+use crate::shape::call::{Answer, Call, Rule, axes, dim, expect_length};
 use crate::shape::elements::{offset, pick};
 use crate::shape::stop::Stop;
 use crate::shape::table::Output;
@@ -17,6 +17,7 @@ pub(super) fn rule(op: &str) -> Option<Rule> {
         "GatherElements" => |call| call.answer(call.shape(1)?.into()),
         "GatherND" => gather_nd,
         "ScatterElements" | "ScatterND" | "TensorScatter" => same,
+        "Crop" => crop,
         "TopK" => top_k,
         "OneHot" => one_hot,
         _ => return None,
@@ -68,6 +69,20 @@ fn slice(call: &Call) -> Answer {
         offset(input, &position)
     });
     call.output(shape)?.holding(elements).alone()
+}
+
+/// An operator of ONNX's first versions. `border` is left, top, right and bottom, and `scale` a height and a width.
+fn crop(call: &Call) -> Answer {
+    let [batch, channels, height, width] = call.shape_of(0)?;
+    let Some(&[left, top, right, bottom]) = call.node.ints("border") else {
+        return Err(Stop::Invalid("its 'border' needs 4 entries".to_owned()));
+    };
+    let less = |length: u64, before: i64, after: i64| dim(i128::from(length) - i128::from(before) - i128::from(after));
+    let (height, width) = match call.node.ints("scale") {
+        Some(&[height, width]) => (dim(height.into())?, dim(width.into())?),
+        _ => (less(height, top, bottom)?, less(width, left, right)?),
+    };
+    call.answer(smallvec![batch, channels, height, width])
 }
 
 fn gather(call: &Call) -> Answer {

@@ -1,5 +1,6 @@
 //! One shape rule for each operator, by family. <https://onnx.ai/onnx/operators/> specifies them.
 
+pub(super) mod bounded;
 mod elementwise;
 mod generate;
 mod index;
@@ -16,6 +17,9 @@ use super::call::Rule;
 pub(super) use index::{Span, spans};
 pub(super) use window::{Slide, slides};
 
+pub(super) const DEPENDS_ON_DATA: &str =
+    "its shape depends on the data; export the network without its post-processing";
+
 /// The rule for an operator, or the reason that it has none.
 pub(super) fn find(op: &str) -> Result<Rule, &'static str> {
     let families = [
@@ -30,12 +34,10 @@ pub(super) fn find(op: &str) -> Result<Rule, &'static str> {
         generate::rule,
         quantized::rule,
         signal::rule,
+        bounded::rule,
     ];
     families.iter().find_map(|family| family(op)).ok_or(match op {
-        "NonZero" | "NonMaxSuppression" | "Unique" | "Compress" => {
-            "its shape depends on the data; export the network without its post-processing"
-        }
-        "If" => "which branch it takes depends on the data",
+        "Unique" => DEPENDS_ON_DATA,
         "Loop" | "Scan" => "loops are not analysed; export by tracing, which unrolls them",
         "PartitionedCall" | "StatefulPartitionedCall" => {
             "Keras compiled this layer (often a grouped convolution) with XLA, and the exporter left it opaque; \

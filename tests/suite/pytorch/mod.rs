@@ -1,8 +1,11 @@
 //! PyTorch runs, against PyTorch's own figures and against graphs whose memory can be counted by hand.
 
+mod detectors;
 mod measured;
+mod misreadings;
 mod options;
 mod recovery;
+mod rules;
 
 use crate::common::Net;
 use serde_json::Value;

@@ -205,7 +205,7 @@ fn merged_vectors_are_separate_parameters_and_a_shared_matrix_is_one() {
 fn every_node_without_a_backward_rule_is_listed() {
     let net = around(|net, x| {
         let y = net.named("odd", "Hardmax", &[x], &[]);
-        net.named("odder", "LpPool", &[&y], &[ints("kernel_shape", &[1, 1])])
+        net.named("odder", "Hardmax", &[&y], &[])
     });
     let ran = net.run("check", &["--memory", "1GiB", "--format", "json"]);
     let report = ran.json();

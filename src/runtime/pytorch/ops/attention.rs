@@ -1,6 +1,7 @@
 //! `scaled_dot_product_attention` (aten/src/ATen/native/transformers).
 
 use super::Operand;
+use crate::cards::Architecture;
 use crate::kernels::layout::{Format, Layout};
 use crate::network::Binary;
 use crate::runtime::pytorch::tensor::Tensor;
@@ -13,6 +14,9 @@ const HEADS_INSIDE_LENGTH: [usize; 4] = [3, 1, 2, 0];
 const STATISTICS_ALIGNMENT: u64 = 32;
 /// It reads rows of a head in vectors of this many bits (`minimum_gemm_alignment`).
 const VECTOR_BITS: u64 = 128;
+/// Where FlashAttention runs (aten/src/ATen/native/transformers/cuda/sdp_utils.cpp).
+const FIRST_WITH_FLASH: Architecture = Architecture(80);
+const WIDEST_FLASH_HEAD: u64 = 256;
 
 impl Torch {
     pub(super) fn attention(
@@ -33,7 +37,10 @@ impl Torch {
             x.shape().last().is_some_and(|width| width.wrapping_mul(x.dtype.bits().into()) % VECTOR_BITS == 0)
         };
         let has_unit_stride = [&query, &value].iter().all(|x| x.layout.strides.last() == Some(&1));
-        let is_flash = query.dtype != DType::Float32 && mask.is_none();
+        let is_flash = query.dtype != DType::Float32
+            && mask.is_none()
+            && self.architecture >= FIRST_WITH_FLASH
+            && query.shape().last().is_some_and(|&width| width <= WIDEST_FLASH_HEAD);
         let (&[batch, heads, length, width], true) = (shape, has_unit_stride) else {
             return self.plain_attention([&query, &key, &value], mask.as_ref(), keys, shape);
         };

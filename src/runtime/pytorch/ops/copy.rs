@@ -11,7 +11,7 @@ use crate::runtime::pytorch::torch::Torch;
 
 impl Torch {
     /// The gradients are views of the incoming one, which lives until the last of them is used.
-    pub(super) fn concat(&mut self, parts: &[&Tensor], shape: &[u64]) -> Tensor {
+    pub fn concat(&mut self, parts: &[&Tensor], shape: &[u64]) -> Tensor {
         let all_last = parts.iter().all(|part| part.layout.suggested() == Format::ChannelsLast);
         let y = self.result(
             Layout::dense(shape, if all_last { Format::ChannelsLast } else { Format::Contiguous }),

@@ -6,12 +6,16 @@
 mod attention;
 mod conv;
 mod copy;
+mod fourier;
 mod linear;
 mod norm;
 mod pointwise;
 mod pool;
+mod recurrent;
 mod reduce;
+mod selection;
 mod view;
+mod vision;
 
 use smallvec::{SmallVec, smallvec};
 
@@ -50,6 +54,8 @@ impl Torch {
                 let geometry = conv::Geometry { window, groups: *groups, transposed: *transposed };
                 self.convolution(x, second?, rest.get(1).copied(), &geometry, shape)?
             }
+            Op::DeformConv => self.deform_conv(&tensors, shape)?,
+            Op::Recurrent { cell, batch_first } => return self.recurrent(*cell, *batch_first, &tensors, call.shapes),
             Op::Linear => self.linear(x, second?, rest.get(1).copied(), shape)?,
             Op::MatMul => self.matmul(x, second?, shape),
             Op::Einsum => self.einsum(x, second, shape),
@@ -59,17 +65,33 @@ impl Torch {
             Op::GroupNorm { groups } => self.group_norm(x, rest, *groups)?,
             Op::LayerNorm { axis } | Op::RmsNorm { axis } => self.layer_norm(x, rest, *axis)?,
             Op::LocalResponseNorm => self.local_response_norm(x),
+            Op::Normalize { axis } => self.normalize(x, *axis)?,
             Op::Unary(function) => self.unary(*function, x, call.in_place),
             Op::PRelu => self.prelu(x, second?),
             Op::Binary(Binary::Add) if call.in_place => self.add_in_place(x, second?),
             Op::Binary(function) => self.binary(*function, *call.operands.first()?, *call.operands.get(1)?, shape)?,
             Op::Where => self.choose(x, rest, shape, call.dtype),
             Op::Softmax { log, .. } => self.softmax(x, self.wide_type(x), *log),
-            Op::Pool { kind, .. } => self.pool(*kind, x, shape),
+            Op::Pool { kind, .. } => {
+                let (y, indices) = self.pool_with_indices(*kind, x, shape);
+                return Some([y].into_iter().chain(indices).take(call.shapes.len()).collect());
+            }
+            Op::PowerPool => self.power_pool(x, shape),
+            Op::RoiAlign => self.roi_align(x, second?, shape),
             Op::AdaptivePool(kind) => self.adaptive_pool(*kind, x, shape),
             Op::Reduce { kind, axes } => self.reduce(*kind, x, axes, shape),
             Op::Resize(_) => self.resize(x, shape),
             Op::GridSample => self.grid_sample(x, second?, shape),
+            Op::AffineGrid => self.affine_grid(x, shape),
+            Op::Fold => self.fold(x, shape),
+            Op::Fourier => self.fourier(x, shape),
+            Op::ShortTimeFourier => self.short_time_fourier(x, second, shape)?,
+            Op::TopK => return Some(self.top_k(x, call.shapes)),
+            Op::OneHot => self.one_hot(shape, call.dtype),
+            Op::NonZero => self.result(Layout::contiguous(shape), DType::Int64),
+            Op::NonMaxSuppression => self.non_max_suppression(x, shape),
+            Op::RunningSum => self.running_sum(x),
+            Op::ClassLoss { from_logits } => self.class_loss(x, second?, *from_logits, shape),
             Op::Pad { constant } => self.pad(x, *constant, shape),
             Op::Concat { .. } => self.concat(&tensors, shape),
             Op::Split { .. } => return Some(self.split(x, call.shapes)),
@@ -88,7 +110,7 @@ impl Torch {
             Op::Dropout => self.dropout(x),
             Op::Fill | Op::Unknown(_) => return Some(self.opaque(&tensors, call)),
         };
-        // The only further results are indices: of a max-pool, or of the top values.
+        // The only further results are indices, such as those of an adaptive max-pool.
         let mut results: Results = smallvec![result];
         results.extend(call.shapes[1..].iter().map(|shape| self.extra(shape, DType::Int64, "indices")));
         Some(results)

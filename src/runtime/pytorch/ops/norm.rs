@@ -3,6 +3,7 @@
 use smallvec::{SmallVec, smallvec};
 
 use crate::kernels::layout::{Format, Layout};
+use crate::network::{Binary, Reduction, Unary};
 use crate::runtime::pytorch::autograd::{Backward, Grads};
 use crate::runtime::pytorch::tensor::Tensor;
 use crate::runtime::pytorch::torch::Torch;
@@ -63,8 +64,17 @@ impl Torch {
         let y = self.like(&divisor);
         self.track("local_response_norm_backward", &[x], &[x, &padded, &base, &divisor], y, |torch, back| {
             let _terms = [(); 3].map(|()| torch.like(back.grad()));
-            back.fresh(torch)
+            smallvec![Some(torch.like(back.grad()))]
         })
+    }
+
+    /// `F.normalize` divides by the clamped norm.
+    pub(super) fn normalize(&mut self, x: &Tensor, axis: usize) -> Option<Tensor> {
+        let mut kept = Dims::from_slice(x.shape());
+        *kept.get_mut(axis)? = 1;
+        let norm = self.reduce(Reduction::Norm, x, &[axis], &kept);
+        let divisor = self.unary(Unary::Clip, &norm, false);
+        Some(self.combine(Binary::Div, x, &divisor, x.shape()))
     }
 
     fn normalised(

@@ -40,10 +40,10 @@ fn derivative(function: Unary, in_place: bool) -> (Keeps, usize) {
     match function {
         Unary::Relu | Unary::Sigmoid | Unary::Tanh | Unary::Exp => (Keeps::Output, 0),
         Unary::LeakyRelu | Unary::Elu if in_place => (Keeps::Output, 0),
-        Unary::Sqrt => (Keeps::Output, 1),
+        Unary::Sqrt | Unary::Expm1 => (Keeps::Output, 1),
         Unary::Reciprocal => (Keeps::Output, 2),
-        Unary::Neg | Unary::Step | Unary::Test => (Keeps::Nothing, 0),
-        Unary::Abs | Unary::Smooth => (Keeps::Input, 1),
+        Unary::Neg | Unary::Affine | Unary::Step | Unary::Test => (Keeps::Nothing, 0),
+        Unary::Abs | Unary::Log1p | Unary::Smooth | Unary::SmoothInFp32 => (Keeps::Input, 1),
         Unary::Erf => (Keeps::Input, 4),
         Unary::Clip
         | Unary::LeakyRelu
@@ -63,8 +63,16 @@ impl Torch {
         if function == Unary::Test {
             return self.result(Layout::following(x.shape(), &[&x.layout]), DType::Bool);
         }
-        let is_fp32 = matches!(function, Unary::Exp | Unary::Log | Unary::Reciprocal | Unary::Softplus)
-            || (function == Unary::Gelu && self.release.autocasts_gelu());
+        let is_fp32 = matches!(
+            function,
+            Unary::Exp
+                | Unary::Expm1
+                | Unary::Log
+                | Unary::Log1p
+                | Unary::Reciprocal
+                | Unary::Softplus
+                | Unary::SmoothInFp32
+        ) || (function == Unary::Gelu && self.release.autocasts_gelu());
         let x = if is_fp32 { self.autocast_fp32(x) } else { x.clone() };
         let (keeps, temporaries) = derivative(function, in_place);
         // An in-place function whose gradient needs the input saves a copy of it, and so saves nothing.
@@ -125,6 +133,10 @@ impl Torch {
 
     pub fn binary(&mut self, function: Binary, a: Operand<'_>, b: Operand<'_>, shape: &[u64]) -> Option<Tensor> {
         match (a.tensor(), b.tensor()) {
+            (Some(a), Some(b)) if function == Binary::Pow => {
+                let (b, a) = (self.autocast_fp32(b), self.autocast_fp32(a));
+                Some(self.combine(function, &a, &b, shape))
+            }
             (Some(a), Some(b)) => Some(self.combine(function, a, b, shape)),
             (Some(x), None) => Some(self.with_number(function, x, false)),
             (None, Some(x)) => Some(self.with_number(function, x, true)),
@@ -169,14 +181,18 @@ impl Torch {
             }),
             Binary::Mul => self.track("mul_backward", &[a, b], &kept_for_the_other(a, b), y, Self::product_gradients),
             Binary::Div if b.edge.is_none() => self.track("div_backward", &[a, b], &[b], y, Self::product_gradients),
-            Binary::Div | Binary::Pow | Binary::Extreme => {
-                self.track("div_backward", &[a, b], &[a, b], y, |torch, back| {
-                    let terms = [(); 3].map(|()| torch.like(back.grad()));
-                    let second = back.needs(1).then(|| torch.like(back.grad()));
-                    drop(terms);
-                    smallvec![back.needs(0).then(|| torch.like(back.grad())), second]
-                })
-            }
+            Binary::Pow => self.track("pow_backward", &[a, b], &[a, b, &y], y.clone(), |torch, back| {
+                let exponent = back.needs(1).then(|| torch.like(back.grad()));
+                let _is_zero = torch.scratch(back.grad().shape(), DType::Bool, "mask");
+                let _terms = [(); 4].map(|()| torch.like(back.grad()));
+                smallvec![back.needs(0).then(|| torch.like(back.grad())), exponent]
+            }),
+            Binary::Div | Binary::Extreme => self.track("div_backward", &[a, b], &[a, b], y, |torch, back| {
+                let terms = [(); 3].map(|()| torch.like(back.grad()));
+                let second = back.needs(1).then(|| torch.like(back.grad()));
+                drop(terms);
+                smallvec![back.needs(0).then(|| torch.like(back.grad())), second]
+            }),
         }
     }
 

@@ -4,7 +4,7 @@ use smallvec::smallvec;
 
 use super::pointwise::promoted;
 use crate::kernels::layout::{Format, Layout};
-use crate::network::{Pooling, Reduction};
+use crate::network::{Binary, Pooling, Reduction, Unary};
 use crate::runtime::pytorch::tensor::Tensor;
 use crate::runtime::pytorch::torch::Torch;
 use crate::units::{Axes, DType};
@@ -12,6 +12,10 @@ use crate::units::{Axes, DType};
 impl Torch {
     /// Both kinds save their input. A max-pool always makes int64 indices, in inference too.
     pub(super) fn pool(&mut self, kind: Pooling, x: &Tensor, shape: &[u64]) -> Tensor {
+        self.pool_with_indices(kind, x, shape).0
+    }
+
+    pub(super) fn pool_with_indices(&mut self, kind: Pooling, x: &Tensor, shape: &[u64]) -> (Tensor, Option<Tensor>) {
         let format = x.layout.suggested();
         let y = self.result(Layout::dense(shape, format), x.dtype);
         let indices = (kind == Pooling::Max).then(|| self.extra(shape, DType::Int64, "max-pool indices"));
@@ -20,12 +24,27 @@ impl Torch {
             Some(indices) => &[x, indices],
             None => &[x],
         };
-        self.track("pooling_backward", &[x], saved, y, move |torch, back| {
+        let y = self.track("pooling_backward", &[x], saved, y, move |torch, back| {
             let x = &back.saved[0];
             let grad = torch.result(Layout::dense(x.shape(), format), x.dtype);
             let _staged = (torch.staged(x, format), torch.staged(back.grad(), format));
             smallvec![Some(grad)]
-        })
+        });
+        (y, indices)
+    }
+
+    /// `F.lp_pool2d` is `(sign(p) * relu(abs(p)) * area) ** (1 / n)`, where `p` is the average of `x ** n`.
+    pub(super) fn power_pool(&mut self, x: &Tensor, shape: &[u64]) -> Tensor {
+        let powers = self.with_number(Binary::Pow, x, false);
+        let pooled = self.pool(Pooling::Average, &powers, shape);
+        drop(powers);
+        let signed = {
+            let (sign, size) = (self.unary(Unary::Step, &pooled, false), self.unary(Unary::Abs, &pooled, false));
+            let size = self.unary(Unary::Relu, &size, false);
+            self.combine(Binary::Mul, &sign, &size, shape)
+        };
+        let sums = self.scaled(&signed);
+        self.with_number(Binary::Pow, &sums, false)
     }
 
     /// A global average is a mean, which keeps nothing (aten/src/ATen/native/AdaptiveAveragePooling.cpp).
@@ -39,7 +58,7 @@ impl Torch {
     }
 
     /// `F.interpolate` saves only sizes, and autocast runs it in fp32.
-    pub(super) fn resize(&mut self, x: &Tensor, shape: &[u64]) -> Tensor {
+    pub fn resize(&mut self, x: &Tensor, shape: &[u64]) -> Tensor {
         let x = if self.release.autocasts_upsampling() { self.autocast_fp32(x) } else { x.clone() };
         let y = self.resampled(&x, shape);
         self.track("upsample_backward", &[&x], &[], y, |torch, back| {

@@ -41,6 +41,18 @@ impl Torch {
         }
     }
 
+    /// Autocast asks for an fp32 result. The gradient, in the input's type, is flipped, summed and flipped back.
+    pub(super) fn running_sum(&mut self, x: &Tensor) -> Tensor {
+        let dtype = if x.dtype.is_float() { self.wide_type(x) } else { x.dtype };
+        let _wide = (dtype != x.dtype).then(|| self.scratch(x.shape(), dtype, "cast"));
+        let y = self.result(Layout::contiguous(x.shape()), dtype);
+        self.track("cumsum_backward", &[x], &[], y, |torch, back| {
+            let grad = torch.cast(back.grad(), back.inputs[0].dtype);
+            let _flipped_and_summed = [(); 2].map(|()| torch.like(&grad));
+            smallvec![Some(torch.like(&grad))]
+        })
+    }
+
     /// `grad` summed to the shape of an operand that was broadcast.
     pub fn summed(&self, grad: &Tensor, shape: &[u64]) -> Tensor {
         let sum = self.result(Layout::contiguous(shape), grad.dtype);

@@ -20,7 +20,7 @@ impl Torch {
         })
     }
 
-    pub(super) fn permute(&mut self, x: &Tensor, order: &[usize]) -> Tensor {
+    pub fn permute(&mut self, x: &Tensor, order: &[usize]) -> Tensor {
         let mut inverse: Axes = (0..order.len()).collect();
         inverse.sort_by_key(|&axis| order[axis]);
         self.track("permute_backward", &[x], &[], x.view(x.layout.permuted(order)), move |_, back| {

@@ -1,0 +1,44 @@
+//! Fourier transforms (aten/src/ATen/native/cuda/SpectralOps.cpp).
+
+use crate::kernels::layout::Layout;
+use crate::network::Binary;
+use crate::runtime::pytorch::tensor::Tensor;
+use crate::runtime::pytorch::torch::Torch;
+use crate::units::DType;
+
+impl Torch {
+    /// It saves nothing. cuFFT overwrites its input, so that is copied, and it takes a workspace of the same size.
+    pub(super) fn fourier(&mut self, x: &Tensor, shape: &[u64]) -> Tensor {
+        // cuFFT has no bfloat16, and takes fp16 only at powers of two, so models cast for it.
+        let x = self.cast(x, DType::Float32);
+        let y = self.result(Layout::contiguous(shape), x.dtype);
+        self.cufft_scratch(x.shape(), shape);
+        self.track("fft_backward", &[&x], &[], y, |torch, back| {
+            let grads = back.fresh(torch);
+            torch.cufft_scratch(back.grad().shape(), back.inputs[0].shape());
+            grads
+        })
+    }
+
+    fn cufft_scratch(&self, input: &[u64], output: &[u64]) {
+        let _copy = self.scratch(input, DType::Float32, "input copy");
+        self.transient_scratch(output, DType::Float32, "cuFFT workspace");
+    }
+
+    /// `torch.stft` multiplies a view of overlapping frames by the window, and transforms the product.
+    pub(super) fn short_time_fourier(
+        &mut self,
+        signal: &Tensor,
+        window: Option<&Tensor>,
+        shape: &[u64],
+    ) -> Option<Tensor> {
+        let &[batch, frames, bins, _] = shape else { return None };
+        let length = window
+            .and_then(|window| window.shape().first().copied())
+            .unwrap_or(bins.saturating_sub(1).saturating_mul(2));
+        let view = signal.view(Layout::contiguous(&[batch, frames, length]));
+        let view = self.track("as_strided_backward", &[signal], &[], view, |torch, back| back.fresh(torch));
+        let windowed = window.map(|window| self.combine(Binary::Mul, &view, window, view.shape()));
+        Some(self.fourier(windowed.as_ref().unwrap_or(&view), shape))
+    }
+}
