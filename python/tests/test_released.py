@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import pytest
-
 import vramplan
 
 UNET = Path(__file__).parents[2] / "tests/data/released/4bcc5c5/models/unet.onnx"

@@ -76,6 +76,8 @@ def _recorded(function: Any, options: dict[str, Any], searched: str | None = Non
 def _planned(
     model: Model, options: dict[str, Any], example: Any, size: Size | None, searched: str | None = None
 ) -> AbstractContextManager[Subject | Function]:
+    # A bad keyword is refused before the export, which takes time and reads some of them.
+    flags(options)
     if not _function.is_function(model):
         _function.refuse_trainer(model, has_input=example is not None or size is not None or "input" in options)
         return opened(model, options, example, size)
@@ -127,8 +129,8 @@ def check(
 
 def largest_batch(model: Model, *, size: Size | None = None, example: Any = None, **options: Unpack[Options]) -> int:
     """The largest batch that fits, or 0 if none does."""
-    gpu = options.get("gpu") or ""
-    if not isinstance(gpu, str) or "," in gpu or gpu.lower() == "all":
+    gpu = options.get("gpu")
+    if is_several(gpu) or "," in str(gpu) or str(gpu).lower() == "all":
         raise Error("largest_batch takes one card")
     run = {"size": size, **options}
     with _planned(model, run, example, size, "batch") as subject:
@@ -162,12 +164,22 @@ def sweep(
     **options: Unpack[Options],
 ) -> Sweep:
     """The peak and the verdict for every pair. A list holds several sizes; a tuple of numbers is one size."""
+    batch, size = _listed("batch", batch), _listed("size", size)
     is_one = not is_several(size) or isinstance(size, tuple) and not any(map(is_several, size))
     sizes = None if size is None else ",".join(map(spell_size, [size] if is_one else size))  # type: ignore[arg-type]
     batches = ",".join(map(str, batch)) if is_several(batch) else batch  # type: ignore[arg-type]
     run = {"batch": batches, "size": sizes, **options}
     with _planned(model, run, example, sizes and re.split(r"[^\dxX]", sizes)[0]) as subject:
         return _results.sweep(subject.ask("sweep", {**run, "rendered": True}))
+
+
+def _listed(name: str, given: Any) -> Any:
+    if not is_several(given):
+        return given
+    values = given if isinstance(given, tuple) else list(given)
+    if not values:
+        raise Error(f"{name} is empty; give at least one, or leave it out for the model's own")
+    return values
 
 
 def record(
@@ -186,7 +198,7 @@ def record(
         raise Error("record takes a function that builds a model, moves it to the card and trains it")
     options = {"batch": batch, "size": size, "gpu": gpu, "steps": steps, "time_limit": time_limit, "allow": allow}
     with _recorded(function, options) as subject:
-        _program.record(["record", *subject.words({**options, "output": os.fsdecode(path)})])
+        _program.record(["record", *subject.words({**options, "output": _path(path)})])
 
 
 def explain(
@@ -213,6 +225,13 @@ def explain(
     return explanation
 
 
+def _path(path: Any) -> str:
+    text = os.fsdecode(path) if isinstance(path, (str, bytes, os.PathLike)) else ""
+    if not Path(text).name or "\0" in text:
+        raise Error(f"{path!r} is not the path of a file")
+    return text
+
+
 def _source(log: Any) -> tuple[str, bytes]:
     """The program's argument, and its standard input."""
     if isinstance(log, os.PathLike) or isinstance(log, str) and (os.path.exists(log) or len(log.split()) == 1):
@@ -235,7 +254,7 @@ def export(
     """
     if isinstance(model, (str, os.PathLike)):
         raise Error("export takes a live model; `vramplan strip` takes the weights out of a file")
-    target = Path(path)
+    target = Path(_path(path))
     with opened(model, {}, example, size) as subject:
         if size is not None:
             subject.known["size"] = spell_size(size)

@@ -58,6 +58,14 @@ class Options(TypedDict, total=False):
     allow: Patterns
 
 
+# The flags that can be given more than once. Of any other, only the last value would count.
+REPEATABLE = ("freeze", "checkpoint", "dropout", "fit_array", "allow", "hold")
+SWITCHES = (
+    *(name for name, kind in Options.__annotations__.items() if getattr(kind, "__forward_arg__", None) == "bool"),
+    *("no_remedies", "rendered"),
+)
+
+
 def is_several(value: object) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, (str, bytes)) and getattr(value, "ndim", 1) > 0
 
@@ -74,6 +82,16 @@ def axes(size: Any) -> tuple[int, ...]:
     return tuple(map(int, parts))
 
 
+def shapes(given: Any) -> Mapping[str, Any]:
+    """The value of `input`, which may also be spelt as on the command line."""
+    if isinstance(given, Mapping):
+        return given
+    words = list(given) if is_several(given) else [given]
+    if not all(isinstance(word, str) and "=" in word for word in words):
+        raise Error(f"input={given!r} names no input; write it like {{'image': (2, 3, 512, 512)}}")
+    return dict(word.rsplit("=", 1) for word in words)
+
+
 def flags(options: Mapping[str, Any]) -> list[str]:
     """The program checks the names and the values."""
     words = []
@@ -81,6 +99,8 @@ def flags(options: Mapping[str, Any]) -> list[str]:
         flag = "--" + name.replace("_", "-")
         if name in ("format", "help"):
             raise Error(f"{name} is not a keyword; a result has `text`, `html` and `json`")
+        if value is True and name not in SWITCHES and name in (*Options.__annotations__, "batch", "size"):
+            raise Error(f"{name} takes a value, not True; see `vramplan check --help`")
         if value is True:
             words.append(flag)
         elif value is not None and value is not False:
@@ -98,8 +118,11 @@ def _values(name: str, value: Any) -> list[str]:
         return [f"{float(value) * 100:g}%"]
     if name == "framework_version" and not isinstance(value, str):
         raise Error(f"framework_version={value!r} is not text; as a number, 2.10 could not be told from 2.1")
-    if isinstance(value, Mapping):
-        return [f"{key}={spell_size(shape)}" for key, shape in value.items()]
+    if name == "input":
+        return [f"{key}={spell_size(shape)}" for key, shape in shapes(value).items()]
+    if is_several(value) and name not in REPEATABLE:
+        advice = "; `vramplan.sweep` takes several" if name == "batch" else ""
+        raise Error(f"{name} takes one value, not a {type(value).__name__}{advice}")
     values = list(value) if is_several(value) else [value]
     if not all(isinstance(each, (str, numbers.Real)) for each in values):
         raise Error(f"{name} takes a word or a number, not a {type(value).__name__}; see `vramplan check --help`")

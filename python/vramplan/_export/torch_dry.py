@@ -6,7 +6,8 @@ nothing, and each operation on a large one is worked out on the meta device inst
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any
 
@@ -18,6 +19,10 @@ from torch.utils._pytree import tree_flatten, tree_map_only
 
 # Below this an operation is cheaper to compute, and may be arithmetic on sizes whose values matter.
 LEAST_SKIPPED = 4096
+# Indices and masks keep their values for longer, as sizes may follow from them.
+LEAST_SKIPPED_INDICES = 2**22
+# The system refuses to promise much more than its RAM at once, even if that is never written.
+MOST_ALLOCATED = 2**28
 
 CONVOLUTIONS = (torch.conv1d, torch.conv2d, torch.conv3d)
 TRANSPOSED = (torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d)
@@ -83,19 +88,56 @@ class _ShapesOnly(TorchDispatchMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if function is torch.ops.aten.convolution.default and torch.jit.is_tracing():
             raise RuntimeError("the tracer would miss a convolution")
-        tensors = filter(torch.is_tensor, tree_flatten((args, kwargs))[0])
-        if function.is_view or not any(each.is_floating_point() and each.numel() >= LEAST_SKIPPED for each in tensors):
+        leaves = tree_flatten((args, kwargs))[0]
+        is_skipped = any(map(_is_large, leaves))
+        if function.is_view or not (is_skipped or _may_grow_large(leaves)):
             return function(*args, **kwargs)
         if function._schema.name.endswith("_") and torch.Tag.inplace_view not in function.tags:
-            return args[0]
-        if function is torch.ops.aten._convolution.default:
-            function, args = torch.ops.aten.convolution.default, args[:9]
-        args, kwargs = tree_map_only(torch.Tensor, lambda tensor: _like(tensor, "meta"), (args, kwargs))
-        return tree_map_only(torch.Tensor, lambda tensor: _like(tensor, "cpu"), function(*args, **kwargs))
+            return args[0] if is_skipped else function(*args, **kwargs)
+        try:
+            results = _on_meta(function, args, kwargs)
+        except (NotImplementedError, RuntimeError):
+            if is_skipped:
+                raise
+            return function(*args, **kwargs)
+        if is_skipped or any(map(_is_large, tree_flatten(results)[0])):
+            return tree_map_only(torch.Tensor, _unwritten, results)
+        return function(*args, **kwargs)
 
 
-def _like(tensor: Any, device: str) -> Any:
-    return torch.empty(tensor.shape, dtype=tensor.dtype, device=device)
+def _is_large(value: Any) -> bool:
+    if not torch.is_tensor(value):
+        return False
+    return bool(value.numel() >= (LEAST_SKIPPED if value.is_floating_point() else LEAST_SKIPPED_INDICES))
+
+
+def _may_grow_large(leaves: list[Any]) -> bool:
+    """Small operands can have a large result, as in `torch.zeros`, upsampling or broadcasting."""
+    counts = (each.numel() if torch.is_tensor(each) else each for each in leaves)
+    return (
+        math.prod(count for count in counts if isinstance(count, (int, float)) and count > 1) >= LEAST_SKIPPED_INDICES
+    )
+
+
+def _on_meta(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if function is torch.ops.aten._convolution.default:
+        function, args = torch.ops.aten.convolution.default, args[:9]
+    args, kwargs = tree_map_only(
+        torch.Tensor, lambda tensor: torch.empty(tensor.shape, dtype=tensor.dtype, device="meta"), (args, kwargs)
+    )
+    takes_a_device = any(argument.name == "device" and argument.kwarg_only for argument in function._schema.arguments)
+    return function(*args, **kwargs | ({"device": "meta"} if takes_a_device else {}))
+
+
+def _unwritten(tensor: Any) -> Any:
+    if tensor.numel() > MOST_ALLOCATED:
+        return hollow(tensor.shape, tensor.dtype)
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+
+
+def hollow(shape: Sequence[int], dtype: Any) -> Any:
+    """A tensor whose elements all share one place in memory."""
+    return torch.empty_strided(shape, [0] * len(shape), dtype=dtype, device="cpu")
 
 
 def shapes_only(forward: Callable[..., Any]) -> Callable[..., Any]:

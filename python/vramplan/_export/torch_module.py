@@ -7,9 +7,10 @@ import inspect
 import io
 import itertools
 import logging
+import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from functools import partial, wraps
 from typing import Any
 from unittest import mock
@@ -17,20 +18,15 @@ from unittest import mock
 import onnx
 import torch
 from torch import nn
-from torch.utils._pytree import tree_flatten
 
-from .._errors import Error, ExportError
-from .._options import Size, axes
-from . import ANY_SIZE, Graph, first_line, require, torch_dry, torch_options, weights
+from .._errors import ExportError
+from .._options import Size
+from . import Graph, first_line, require, torch_dry, torch_inputs, torch_options, weights
+from .torch_inputs import Inputs
 
 OPSET = 17
-# BatchNorm cannot train on one value per channel, and exporters take an axis of length 1 to be fixed.
-TRACED_BATCH = 2
-# By the number of spatial axes: sizes that most networks take.
-USUAL_SIZES = {1: (1024,), 2: (224, 256), 3: (64, 96)}
-
-Inputs = dict[str, Any]
-"""By name, in the order of `forward`'s parameters. The tensors among them have no data."""
+# Exporters keep their state in globals, and so do the patches here.
+ONE_AT_A_TIME = threading.RLock()
 
 
 def export(model: Any, given: dict[str, Any], example: Any, size: Size | None) -> Graph:
@@ -43,38 +39,45 @@ def export(model: Any, given: dict[str, Any], example: Any, size: Size | None) -
     else:
         options = {"precision": options["precision"], "batch": 1}
     is_training = given.get("mode") not in ("infer", "inference", "eval")
+    with ONE_AT_A_TIME:
+        proto = _first_export(module, torch_inputs.candidates(module, given, example, size), is_training)
+    used = {name for node in proto.graph.node for name in node.input}
+    options["freeze"] = torch_options.frozen(module, used)
+    if given.get("input"):
+        del options["batch"]
+    elif example is not None:
+        options |= torch_inputs.extent(module, example)
+    return Graph(type(module).__name__, weights.stripped(proto), options)
+
+
+def _first_export(module: Any, candidates: list[Inputs], is_training: bool) -> Any:
     failures: list[Exception] = []
-    for attempt, inputs in itertools.product(ATTEMPTS, _inputs(module, given, example, size)):
-        if attempt is ATTEMPTS[-2] and failures and _is_unsupported(failures[-1]):
+    for attempt, inputs in itertools.product(ATTEMPTS, candidates):
+        is_computed = attempt in COMPUTED_ATTEMPTS
+        is_useless = attempt is COMPUTED_ATTEMPTS[0] and failures and _is_unsupported(failures[-1])
+        if is_useless or (not inputs.can_be_computed if is_computed else inputs.is_fallback):
             continue
         try:
             with _quietly(), torch.random.fork_rng(devices=[]), torch.no_grad():
-                proto = attempt(module, inputs, is_training)
+                return attempt(module, inputs, is_training)
         except Exception as error:  # Whatever the user's `forward` raises.
             failures.append(error)
-            continue
-        used = {name for node in proto.graph.node for name in node.input}
-        options["freeze"] = torch_options.frozen(module, used)
-        if given.get("input"):
-            del options["batch"]
-        elif example is not None:
-            first = next(value for value in inputs.values() if torch.is_tensor(value))
-            options |= {"batch": first.shape[0], "size": tuple(first.shape[2:]) or None}
-        return Graph(type(module).__name__, weights.stripped(proto), options)
-    reasons = "".join(
-        f"\n  {reason}" for reason in dict.fromkeys(_reason(each) for each in failures if not isinstance(each, Warning))
-    )
-    hint = "check `size`, or give the arguments of `forward` as `example`"
-    raise ExportError(f"cannot export {type(module).__name__}; {hint}:{reasons}") from failures[-1]
+    reasons = list(dict.fromkeys(_reason(each) for each in failures if not isinstance(each, Warning)))
+    if not any(inputs.can_be_computed for inputs in candidates):
+        reasons.append("The example is too large to run on the CPU; give a smaller one, and the real size as `size`.")
+    raise ExportError(
+        f"cannot export {type(module).__name__}; check `size`, give the arguments of `forward` as `example`, or pass "
+        "a function that trains the model, which is recorded and needs no export:\n  " + "\n  ".join(reasons)
+    ) from None
 
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """A failed attempt logs pages of tracebacks. Its reason is in our own error."""
+    """A failed attempt prints pages of graphs and tracebacks. Its reason is in our own error."""
     disabled = logging.root.manager.disable
     logging.disable(max(disabled, logging.ERROR))
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
             warnings.simplefilter("ignore")
             yield
     finally:
@@ -97,36 +100,6 @@ def _unwrap(model: Any) -> tuple[Any, bool]:
     return _unwrap(model._orig_mod) if hasattr(model, "_orig_mod") else (model, False)
 
 
-def _inputs(module: Any, given: dict[str, Any], example: Any, size: Size | None) -> list[Inputs]:
-    """The arguments to trace with: more than one set if the size has to be guessed."""
-    parameters = inspect.signature(module.forward).parameters.values()
-    names = [each.name for each in parameters if each.kind == each.POSITIONAL_OR_KEYWORD]
-    if example is not None:
-        if not isinstance(example, dict):
-            values = example if isinstance(example, (tuple, list)) else (example,)
-            example = dict(zip(itertools.chain(names, (f"input_{n}" for n in itertools.count(len(names)))), values))
-        if not any(map(torch.is_tensor, example.values())):
-            raise Error("example holds no tensor")
-        nested = (value for value in example.values() if not torch.is_tensor(value))
-        if any(map(torch.is_tensor, tree_flatten(list(nested))[0])):
-            raise Error("example has tensors inside a list or a dict; wrap the module in one that takes them apart")
-        return [{**{name: example[name] for name in names if name in example}, **example}]
-    if given.get("input"):
-        return [{name: torch.empty(axes(shape), device="meta") for name, shape in given["input"].items()}]
-    first = next((each for each in module.modules() if isinstance(each, nn.modules.conv._ConvNd)), None)
-    if first is None or not first.in_channels:
-        raise Error("the module has no convolution to tell its input from; give `example`")
-    if size is None:
-        raise Error(
-            "a torch module does not know the size of its input; give `size`, such as size=224, "
-            "or `example` if it takes anything but one image"
-        )
-    rank = len(first.kernel_size)
-    sizes = [(length,) for length in USUAL_SIZES[rank]] if size is ANY_SIZE else [axes(size)]
-    shapes = [(TRACED_BATCH, first.in_channels, *(each * rank if len(each) == 1 else each)) for each in sizes]
-    return [{names[0] if names else "input": torch.empty(shape, device="meta")} for shape in shapes]
-
-
 def _tensors(module: Any) -> Iterator[Any]:
     for each in module.modules():
         yield from itertools.chain(
@@ -136,6 +109,8 @@ def _tensors(module: Any) -> Iterator[Any]:
 
 def _stand_in(tensor: Any, is_computed: bool, keeps_values: bool = False) -> Any:
     """A float32 tensor of the same shape on the CPU. Nothing is read from a GPU."""
+    if not is_computed and tensor.numel() > torch_dry.MOST_ALLOCATED:
+        return torch_dry.hollow(tensor.shape, torch.float32 if tensor.is_floating_point() else tensor.dtype)
     if not tensor.is_floating_point():
         is_kept = keeps_values and tensor.device.type == "cpu"
         return tensor.clone() if is_kept else torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")
@@ -161,47 +136,13 @@ def _copy(module: Any, inputs: Inputs, is_training: bool, is_computed: bool) -> 
         if isinstance(each, nn.SyncBatchNorm):
             # Its own `forward` insists on a GPU.
             each.forward = partial(nn.modules.batchnorm._BatchNorm.forward, each)
-    twin.forward = _taking_tensors(twin.forward, inputs)
-    tensors = (_at_traced_batch(value, inputs) for value in inputs.values() if torch.is_tensor(value))
-    return twin, tuple(_stand_in(tensor, is_computed) for tensor in tensors)
-
-
-def _taking_tensors(forward: Callable[..., Any], inputs: Inputs) -> Callable[..., Any]:
-    """Exporters pass every argument by position, and turn each into an input of the graph."""
-    parameters = inspect.signature(forward).parameters.values()
-    is_variadic = any(each.kind in (each.VAR_POSITIONAL, each.POSITIONAL_ONLY) for each in parameters)
-    names = [name for name, value in inputs.items() if torch.is_tensor(value)]
-    is_named = {each.name for each in parameters} >= set(inputs) or any(
-        each.kind == each.VAR_KEYWORD for each in parameters
-    )
-
-    def bound(*tensors: Any) -> Any:
-        arguments = {**inputs, **dict(zip(names, tensors))}
-        return forward(**arguments) if is_named and not is_variadic else forward(*arguments.values())
-
-    return bound
-
-
-def _is_batched(value: Any, inputs: Inputs) -> bool:
-    first = next(filter(torch.is_tensor, inputs.values()))
-    return bool(torch.is_tensor(value) and value.dim() > 0 and value.shape[:1] == first.shape[:1])
-
-
-def _at_traced_batch(value: Any, inputs: Inputs) -> Any:
-    if not _is_batched(value, inputs):
-        return value
-    return torch.empty((TRACED_BATCH, *value.shape[1:]), dtype=value.dtype, device="meta")
+    twin.forward = inputs.bind(twin.forward)
+    return twin, tuple(_stand_in(tensor, is_computed) for tensor in inputs.tensors.values())
 
 
 def _trace(module: Any, inputs: Inputs, is_training: bool, *, is_computed: bool, is_dynamic: bool) -> Any:
     """TorchScript's exporter, which is many times quicker than its successor."""
     twin, arguments = _copy(module, inputs, is_training, is_computed)
-    tensors = {name: value for name, value in inputs.items() if torch.is_tensor(value)}
-    dynamic = {
-        name: {0: "batch"} | {axis: f"size{axis - 2}" for axis in range(2, value.dim())}
-        for name, value in tensors.items()
-        if is_dynamic and _is_batched(value, inputs)
-    }
     # Before PyTorch 2.5 there was no other exporter to turn off.
     choice = {"dynamo": False} if "dynamo" in inspect.signature(torch.onnx.export).parameters else {}
     file = io.BytesIO()
@@ -211,7 +152,9 @@ def _trace(module: Any, inputs: Inputs, is_training: bool, *, is_computed: bool,
         twin.forward = _without_baked_numbers(twin.forward)
     # The exporter turns its log on, and prints its whole graph there when it fails.
     torch._C._jit_set_onnx_log_enabled(False)
-    with mock.patch.object(torch._C, "_jit_set_onnx_log_enabled", lambda _: None):
+    silence = mock.patch.object(torch._C, "_jit_set_onnx_log_enabled", lambda _: None)
+    # It would also merge equal operations on one input, each of which takes memory in PyTorch.
+    with silence, mock.patch.object(torch._C, "_jit_pass_cse", lambda _: False):
         torch.onnx.export(
             twin,
             arguments,
@@ -220,11 +163,16 @@ def _trace(module: Any, inputs: Inputs, is_training: bool, *, is_computed: bool,
             training=torch.onnx.TrainingMode.PRESERVE,
             do_constant_folding=False,
             opset_version=OPSET,
-            input_names=list(tensors),
-            dynamic_axes=dynamic,
+            input_names=list(inputs.tensors),
+            dynamic_axes=inputs.dynamic_axes() if is_dynamic else {},
             **choice,
         )
-    return _with_initializers(onnx.load_from_string(file.getvalue()), module)
+    proto = onnx.load_from_string(file.getvalue())
+    if is_dynamic and any(node.op_type == "If" for node in proto.graph.node):
+        raise UserWarning("with dynamic axes, `squeeze` is a choice between two shapes")
+    if is_training:
+        proto.metadata_props.add(key="vramplan.mode", value="train")
+    return _with_initializers(proto, module)
 
 
 def _without_baked_numbers(forward: Callable[..., Any]) -> Callable[..., Any]:
@@ -265,10 +213,11 @@ def _dynamo(module: Any, inputs: Inputs, is_training: bool) -> Any:
     return torch.onnx.export(twin, arguments, dynamo=True, verbose=False).model_proto
 
 
+Attempt = Callable[[Any, Inputs, bool], Any]
 # From the quickest and the most general.
-ATTEMPTS: tuple[Callable[[Any, Inputs, bool], Any], ...] = (
+COMPUTED_ATTEMPTS: tuple[Attempt, ...] = (partial(_trace, is_computed=True, is_dynamic=False), _dynamo)
+ATTEMPTS: tuple[Attempt, ...] = (
     partial(_trace, is_computed=False, is_dynamic=True),
     partial(_trace, is_computed=False, is_dynamic=False),
-    partial(_trace, is_computed=True, is_dynamic=False),
-    _dynamo,
+    *COMPUTED_ATTEMPTS,
 )

@@ -26,7 +26,8 @@ pub(super) fn evidence_lost(graph: &Graph) -> Option<&'static str> {
     }
 }
 
-/// Such a file has all its BatchNorm and Dropout layers.
+/// Such a file has all its BatchNorm and Dropout layers. The Python package says so, as the network may have neither.
 pub(super) fn is_in_training_mode(graph: &Graph) -> bool {
-    graph.nodes.iter().any(|node| node.op == "Dropout" || node.int("training_mode") == Some(1))
+    graph.metadata.iter().any(|(key, value)| key == "vramplan.mode" && value == "train")
+        || graph.nodes.iter().any(|node| node.op == "Dropout" || node.int("training_mode") == Some(1))
 }
