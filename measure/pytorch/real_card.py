@@ -112,7 +112,9 @@ def gets_through(name: str, run: Run, free: int, memory: int) -> bool:
         measure(name, run)
     except RuntimeError as error:
         # Libraries that allocate for themselves report a full card in their own words.
-        if not any(words in str(error) for words in ("out of memory", "ALLOC", "CUDNN_STATUS", "unable to find an engine")):
+        if not any(
+            words in str(error) for words in ("out of memory", "ALLOC", "CUDNN_STATUS", "unable to find an engine")
+        ):
             raise
         return False
     return True

@@ -83,7 +83,9 @@ def watch(name: str, run: loop.Run) -> Scratch:
 def rows(names: list[str], workers: int, benchmark: bool) -> Iterator[Row]:
     jobs = [(name, run) for name in names for run in variants(REAL_CARD[name]) if run.mode == "train"]
     if benchmark:
-        jobs = [(name, dataclasses.replace(run, cudnn_benchmark=True)) for name in names for run in pair(REAL_CARD[name])]
+        jobs = [
+            (name, dataclasses.replace(run, cudnn_benchmark=True)) for name in names for run in pair(REAL_CARD[name])
+        ]
     seen = set()
     for found in each_run(watch, [job for job in jobs if job[1].precision != "bf16"], workers):
         assert isinstance(found, dict)

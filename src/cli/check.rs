@@ -55,7 +55,7 @@ fn repeated_gpu() -> Option<String> {
     let options = std::env::args_os().take_while(|argument| argument != "--");
     let names_a_card = |option: &OsString| option.to_string_lossy().split('=').next() == Some("--gpu");
     (options.filter(names_a_card).count() > 1).then(|| {
-        "--gpu is given more than once, and only the last counts; `vramplan sweep` takes several cards".to_owned()
+        "--gpu is given more than once, and only the last counts; `vramplan batch` compares several cards".to_owned()
     })
 }
 

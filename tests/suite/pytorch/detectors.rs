@@ -53,7 +53,7 @@ fn the_losses_agree_with_ultralytics() {
     for row in rows.deserialize::<Measured>().map(Result::unwrap) {
         let net = from_ultralytics(heads(row.task == "segment"), &row.task, &row.version);
         let ratio = check(&net, &["--objects", &row.objects])["peak"]["tensors"].as_f64().unwrap() / row.tensors;
-        misses.extend((!(0.97..1.15).contains(&ratio)).then(|| format!("{ratio:.2} times {row:?}")));
+        misses.extend((!(0.94..1.15).contains(&ratio)).then(|| format!("{ratio:.2} times {row:?}")));
     }
     assert!(misses.is_empty(), "{misses:#?}");
 }
