@@ -230,19 +230,27 @@ def requested(what: str) -> int:
     return int(torch.cuda.memory_stats()[f"requested_bytes.all.{what}"])
 
 
+def next_part() -> None:
+    """The tests cut a recording's trace at tensors of this shape."""
+    torch.empty(1, 1, 1, 7, dtype=torch.uint8, device="cuda")
+    torch.cuda.reset_peak_memory_stats()
+
+
 def measure(function: Callable[..., Any], build: Callable[[], list[Any]]) -> list[int]:
     """The peak of the forward pass, what it keeps, and the peak of the backward pass, each above the operands."""
     operands = build()
     gc.collect()
     start = requested("current")
-    torch.cuda.reset_peak_memory_stats()
+    next_part()
     result = function(*operands)
     figures = [requested("peak"), requested("current")]
     result = result[0] if isinstance(result, tuple) else result
-    torch.cuda.reset_peak_memory_stats()
+    next_part()
     if getattr(result, "requires_grad", False):
         result.backward(torch.ones(result.shape, dtype=result.dtype, device="cuda"))
-    return [figure - start for figure in [*figures, requested("peak")]]
+    figures.append(requested("peak"))
+    next_part()
+    return [figure - start for figure in figures]
 
 
 if __name__ == "__main__":

@@ -1,4 +1,9 @@
+import json
+import os
+import subprocess
+import sys
 import tempfile
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -24,3 +29,38 @@ def leaves_no_files(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     yield
     assert list(scratch.iterdir()) == []
+
+
+class Programs:
+    """Records Python sources in a folder of their own. RECORDED_PYTHON names an interpreter other than this one."""
+
+    python = os.environ.get("RECORDED_PYTHON", sys.executable)
+
+    def __init__(self, folder):
+        self.folder, self.scratch = folder / "work", folder / "tmp"
+        self.folder.mkdir()
+        self.scratch.mkdir()
+
+    def start(self, source, *options, command="check", arguments=()):
+        from vramplan._program import find
+
+        (self.folder / "train.py").write_text(textwrap.dedent(source))
+        words = [find(), command, *options, "--", self.python, "train.py", *arguments]
+        environment = {**os.environ, "TMPDIR": str(self.scratch)}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen(words, cwd=self.folder, env=environment, **pipes)
+
+    def run(self, *args, **kwargs):
+        process = self.start(*args, **kwargs)
+        output, errors = process.communicate(timeout=600)
+        return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
+
+    def report(self, source, *options, **kwargs):
+        done = self.run(source, "--gpu", "t4", "--format", "json", *options, **kwargs)
+        assert done.returncode in (0, 1), done.stderr
+        return {**json.loads(done.stdout), "stderr": done.stderr}
+
+
+@pytest.fixture
+def programs(tmp_path):
+    return Programs(tmp_path)

@@ -19,8 +19,6 @@ WHOLE_LOOPS: list[str] = _given["whole_loops"]
 """The kinds of loop that may not be cut short: `training`, `validation`."""
 ALLOWED: list[str] = _given["allow"]
 """What the user lets through: `network`, `programs`."""
-SUPERVISOR: int = _given["supervisor"]
-"""The process id of `vramplan`."""
 
 
 def hand_back(kind: str, text: str) -> None:

@@ -39,7 +39,6 @@ fn attempt(command: &[OsString], card: &PretendCard, flags: &RecordingFlags, who
         "steps": flags.steps(),
         "whole_loops": whole_loops,
         "allow": flags.allow,
-        "supervisor": std::process::id(),
     });
     let folder = std::path::absolute(scratch.path()).map_err(no_room)?;
     fs::write(folder.join(SETTINGS), settings.to_string()).map_err(no_room)?;

@@ -21,6 +21,7 @@ const SOURCES: &[(&str, &str)] = sources![
     "card/cuda_api.py",
     "card/dispatch.py",
     "card/in_place.py",
+    "card/indexing.py",
     "card/kernels.py",
     "card/memory.py",
     "card/reads.py",

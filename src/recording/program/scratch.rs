@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// The recorder ends each of its processes once this file is gone.
+/// The recorder ends each of its processes once this file is unlocked, or where there are no locks, gone.
 pub(super) const SETTINGS: &str = "settings.json";
 
 /// The command's processes leave files named `ID.KIND`.

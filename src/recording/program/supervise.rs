@@ -24,7 +24,10 @@ pub(super) enum End {
 
 pub(super) fn run(mut command: Command, folder: &Path, limit: Duration, signals: &Signals) -> Result<End> {
     let program = command.get_program().to_string_lossy().into_owned();
-    group::lead(&mut command);
+    let lifeline = group::lead(&mut command, &folder.join(SETTINGS)).map_err(|error| {
+        Error::io(format!("cannot lock a file in {}: {error}", folder.display()))
+            .with_hint("set TMPDIR to a local folder")
+    })?;
     let mut child = command.spawn().map_err(|error| {
         Error::io(format!("cannot run {program}: {error}")).with_hint("give the interpreter that has PyTorch")
     })?;
@@ -43,6 +46,7 @@ pub(super) fn run(mut command: Command, folder: &Path, limit: Duration, signals:
     group::kill(&child);
     let _ = child.kill();
     let _ = child.wait();
+    drop(lifeline);
     let _ = fs::remove_file(folder.join(SETTINGS));
     group::wait_for_strays(folder);
     end
@@ -57,11 +61,15 @@ mod group {
 
     use super::*;
 
-    /// The recorder in a process that has left the group notices within a fifth of this.
+    /// The recorder in a process that has left the group ends it at once, unless it is busy.
     const STRAYS_NOTICE: Duration = Duration::from_secs(1);
 
-    pub fn lead(command: &mut Command) {
+    /// The lock on the result is let go even if vramplan is killed.
+    pub fn lead(command: &mut Command, settings: &Path) -> std::io::Result<Option<fs::File>> {
         command.process_group(0);
+        let file = fs::File::open(settings)?;
+        rustix::fs::flock(&file, rustix::fs::FlockOperation::LockExclusive)?;
+        Ok(Some(file))
     }
 
     pub fn kill(child: &Child) {
@@ -88,7 +96,9 @@ mod group {
 
     const RECORDER_NOTICES: Duration = Duration::from_millis(500);
 
-    pub fn lead(_: &mut Command) {}
+    pub fn lead(_: &mut Command, _: &Path) -> std::io::Result<Option<fs::File>> {
+        Ok(None)
+    }
 
     pub fn kill(_: &std::process::Child) {}
 

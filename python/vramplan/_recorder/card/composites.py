@@ -66,6 +66,11 @@ def _one_hot(usual: Any, labels: Any, classes: int = -1) -> Any:
     return labels.new_zeros([*labels.shape, classes]).scatter_(-1, labels.unsqueeze(-1), 1)
 
 
+def _ctc_loss(usual: Any, scores: Any, targets: Any, lengths: Any, target_lengths: Any, *rest: Any) -> Any:
+    """LossCTC.cpp reads the lengths, wherever they are."""
+    return aten.ctc_loss.IntList(scores, targets, lengths.flatten().tolist(), target_lengths.flatten().tolist(), *rest)
+
+
 def _is_finite(usual: Any, x: Any) -> Any:
     """Made-up numbers are not to fail a check for a finite loss, nor to be computed for one."""
     result = usual(x)
@@ -109,6 +114,7 @@ RULES: dict[Any, Rule] = {
     aten.log_softmax.int: functools.partial(_softmax, aten._log_softmax),
     aten.batch_norm.default: _batch_norm,
     aten.linear.default: _linear,
+    aten.ctc_loss.Tensor: _ctc_loss,
     aten.one_hot.default: _one_hot,
     aten.isfinite.default: _is_finite,
     aten.rms_norm.default: _rms_norm,

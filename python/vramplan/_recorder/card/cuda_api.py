@@ -182,6 +182,8 @@ def install() -> None:
     torch.backends.cuda.is_built = returning(True)
     cudnn = getattr(torch.backends.cudnn, "m", torch.backends.cudnn)
     cudnn.version, cudnn.is_available = returning(CUDNN_VERSION), returning(True)
+    # One operator would hide a whole transformer layer's temporaries.
+    torch.backends.mha.set_fastpath_enabled(False)
     # A recurrent layer would otherwise have cuDNN pack its weights.
     cudnn.is_acceptable = returning(False)
 

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from .. import ledger
 from ..ledger import Block, Operation
 from ..patching import around, returning
-from . import autocast, composites, in_place, kernels, memory, reads, recipes, shapes, values
+from . import autocast, composites, in_place, indexing, kernels, memory, reads, recipes, shapes, values
 from .memory import META, is_meta
 from .values import tensors_in
 
@@ -352,6 +352,7 @@ def _enter() -> None:
     torch._C._set_only_lift_cpu_tensors(True)
     autocast.enter()
     _card.__enter__()
+    indexing.Indexing().__enter__()
 
 
 def install() -> None:
@@ -364,8 +365,10 @@ def install() -> None:
             original(thread)
         finally:
             _card.__exit__(None, None, None)
+            torch._C._pop_torch_function_stack()
 
     @around(torch.utils.data._utils.worker, "_worker_loop")
     def run_worker(original: Any, *args: Any, **kwargs: Any) -> None:
-        with torch.utils._python_dispatch._disable_current_modes():
+        # A worker has no use for the card, and its transforms would be slower.
+        with torch.utils._python_dispatch._disable_current_modes(), torch.overrides._pop_mode_temporarily():
             original(*args, **kwargs)

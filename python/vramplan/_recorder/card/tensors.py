@@ -91,11 +91,16 @@ def _set_data(tensor: Any, new: Any) -> None:
                 setattr(tensor, name, hook)
 
 
+def _default_device() -> Any:
+    modes = reversed(torch.overrides._get_current_function_mode_stack())
+    return next((mode.device for mode in modes if isinstance(mode, torch.utils._device.DeviceContext)), None)
+
+
 def _from_data(original: Any, data: Any, *args: Any, **kwargs: Any) -> Any:
     """`torch.tensor` and its like would ask the driver for the current device."""
     device = kwargs.get("device", args[1] if len(args) > 1 else None)
     if device is None and not isinstance(data, Tensor):
-        device = torch.utils._device.CURRENT_DEVICE
+        device = _default_device()
     is_of_card_tensors = isinstance(data, (list, tuple)) and data and any(map(is_on_card, values.tensors_in(data[:1])))
     if is_of_card_tensors:
         data = values.mapped(lambda each: each.detach().cpu() if isinstance(each, Tensor) else each, data)

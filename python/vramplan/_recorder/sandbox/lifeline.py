@@ -5,14 +5,18 @@ from __future__ import annotations
 import _thread
 import contextlib
 import os
+import signal
 import sys
 import time
 from typing import NoReturn
 
 from .. import settings
 
+if sys.platform != "win32":
+    import fcntl
+
 POLL_SECONDS = 0.2
-_stat = os.stat
+_stat, _open = os.stat, os.open
 
 
 def hold() -> None:
@@ -27,15 +31,17 @@ def _start_watching() -> None:
 
 
 def _watch() -> None:
+    """`vramplan` holds a lock on the settings for as long as it wants the program, or removes them."""
     settings_file = os.path.join(settings.FOLDER, "settings.json")
-    while True:
-        time.sleep(POLL_SECONDS)
-        try:
-            _stat(settings_file)
-            if os.name == "posix":
-                os.kill(settings.SUPERVISOR, 0)
-        except (FileNotFoundError, ProcessLookupError):
-            os._exit(1)
+    if sys.platform == "win32":
+        with contextlib.suppress(FileNotFoundError):
+            while _stat(settings_file):
+                time.sleep(POLL_SECONDS)
+        os._exit(1)
+    with contextlib.suppress(FileNotFoundError):
+        fcntl.flock(_open(settings_file, os.O_RDONLY), fcntl.LOCK_SH)
+    # The command has a group of its own, so this reaches only what it started.
+    os.killpg(0, signal.SIGKILL)
 
 
 def stop() -> NoReturn:
