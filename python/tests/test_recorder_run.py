@@ -118,6 +118,18 @@ def test_a_pool_that_stops_growing_is_no_finding_and_kept_predictions_are(progra
     assert "validation batch" in finding["message"] and 2000 * MIB < report["peak"]["tensors"] < 2150 * MIB
 
 
+def test_predictions_that_are_concatenated_count_twice(programs):
+    report = programs.report(program("""
+        for _ in range(2):
+            step(torch.zeros(1, 3, 8, 8))
+        kept = torch.zeros(0, 64, 64, 64).cuda()
+        with torch.no_grad():
+            for images in DataLoader(Data(1000), 4):
+                kept = torch.cat([kept, model(images.cuda())])
+    """))
+    assert report["findings"][0]["rule"] == "growth-over-time" and 1990 * MIB < report["peak"]["tensors"] < 2020 * MIB
+
+
 def test_a_program_that_needs_its_whole_loader_gets_it(programs):
     report = programs.report(
         program("""

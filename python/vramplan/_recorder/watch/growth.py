@@ -40,12 +40,27 @@ def find(ends: list[int]) -> Growth | None:
         return None
     rounds = [_kept(ends[-back - 1], ends[-back]) for back in range(2, ROUNDS_TO_TELL + 1)]
     if not all(rounds):
-        return None
+        return _by_concatenation(ends)
     size = min(sum(-(-block.bytes // SMALLEST_BLOCK) * SMALLEST_BLOCK for block in blocks) for blocks in rounds)
     lines = Counter[str]()
     for block in rounds[0]:
         lines[block.operation.line] += block.bytes
     return Growth(size, lines.most_common(1)[0][0], rounds[0][-1], ends[-2], rounds_run=len(ends))
+
+
+def _by_concatenation(ends: list[int]) -> Growth | None:
+    """`kept = torch.cat([kept, new])` replaces one tensor with a longer one, and for a moment holds both."""
+    rounds = []
+    for start, end in zip(ends[-ROUNDS_TO_TELL - 1 :], ends[-ROUNDS_TO_TELL:]):
+        joined = (each for each in ledger.events[start:end] if isinstance(each, Block) and each.operation.name == "cat")
+        rounds.append({block.operation.line: block for block in sorted(joined, key=lambda block: block.bytes)})
+    found = None
+    for line, last in rounds[-1].items():
+        sizes = [blocks[line].bytes for blocks in rounds if line in blocks]
+        gain = min((after - before for before, after in zip(sizes, sizes[1:])), default=0)
+        if len(sizes) == ROUNDS_TO_TELL and not last.is_freed and 2 * gain > (found.bytes if found else 0):
+            found = Growth(2 * gain, line, last, ends[-2], rounds_run=len(ends))
+    return found
 
 
 def may_have_begun(ends: list[int]) -> bool:

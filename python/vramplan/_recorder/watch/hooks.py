@@ -36,6 +36,7 @@ class Position:
         self.process: int | None = None
         self.nodes: dict[int, Operation] = {}
         """The operation that made each node of the autograd graph, by its sequence number."""
+        self.last_node: Operation | None = None
 
 
 position = Position()
@@ -50,6 +51,9 @@ def _describe(name: str) -> Operation:
     phase = "backward" if is_backward else "optimizer" if position.optimizing else position.phase
     node = torch._C._current_autograd_node() if is_backward and not position.modules else None
     forward = position.nodes.get(node._sequence_nr()) if node is not None else None
+    if node is not None:
+        # A write to a view replaces its node with one that no operation made.
+        forward = position.last_node = forward or position.last_node
     if forward is not None:
         return Operation(name, forward.place, phase, forward.line)
     if position.modules and (position.modules[-1].path or position.moving):
@@ -210,7 +214,7 @@ def _install_modules() -> None:
 def _install_backward() -> None:
     @around(torch.autograd, "backward")
     def backward(original: Any, *args: Any, **kwargs: Any) -> Any:
-        before = len(ledger.events)
+        before, position.last_node = len(ledger.events), None
         original(*args, **kwargs)
         if len(ledger.events) > before and torch._C._current_graph_task_id() == -1:
             progress.after_backward()

@@ -35,9 +35,10 @@ class Batch:
     uploads: list[ledger.Block] = field(default_factory=list)
 
     def labels(self) -> list[ledger.Block]:
-        images = self.shape[1:]
-        is_image = [block.shape in (self.shape, images) or block.shape[::-1] == images for block in self.uploads]
-        return [block for block, skip in zip(self.uploads, is_image) if not skip and block.kind == "input"]
+        """Every upload but the images, which come as one tensor or one by one."""
+        uploads = [block for block in self.uploads if block.kind == "input" and block.shape != self.shape[1:]]
+        images = next((block for block in uploads if sorted(block.shape) == sorted(self.shape)), None)
+        return [block for block in uploads if block is not images]
 
 
 @dataclass(eq=False)
@@ -84,7 +85,9 @@ class Progress:
 
     def labels_vary(self) -> bool:
         full = [batch for batch in self.batches[1:-1] if batch.shape[:1] == self.batches[0].shape[:1]]
-        return len({(batch.shape, sum(block.bytes for block in batch.labels())) for batch in full}) > 1
+        shapes = {frozenset([batch.shape, *(block.shape for block in batch.labels())]) for batch in full}
+        # A batch that was fetched early, or mixed with another, only has fewer or more of the same uploads.
+        return any(not (one <= other or other <= one) for one, other in itertools.combinations(shapes, 2))
 
     def after_backward(self) -> None:
         self.passes += 1
