@@ -16,7 +16,8 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 # torch.cuda.max_memory_allocated() for this run on the null device: measure/pytorch/peaks.py resnet50.
 MEASURED = 2_995_186_688
-RUN = "--gpu rtx3090 --optimizer sgd-momentum --conv-workspace none --format json"
+RECORDED_RUN = "--gpu rtx3090 --conv-workspace none --format json"
+RUN = f"{RECORDED_RUN} --optimizer sgd-momentum"
 QUICK_REPEATS, SLOW_REPEATS = 31, 3
 
 
@@ -68,7 +69,10 @@ def compare(binary: str, model: Path) -> None:
     }
     for name, words in commands.items():
         timings[name] = timed([binary, *words.split(), str(model), *RUN.split()], QUICK_REPEATS)
-    estimates["vramplan check"] = json.loads(timings["vramplan check"].output)["peak"]["allocated"]
+    recorded = [binary, "check", *RECORDED_RUN.split(), "--", sys.executable, str(HERE / "resnet50.py")]
+    timings["vramplan check, recorded"] = timed(recorded, SLOW_REPEATS)
+    for name in ("vramplan check", "vramplan check, recorded"):
+        estimates[name] = json.loads(timings[name].output)["peak"]["allocated"]
     for name, timing in timings.items():
         error = f"{estimates[name] / MEASURED - 1:+.2%}" if name in estimates else ""
         speed = f"{timings['onnx-tool'].seconds / timing.seconds:.1f}x"

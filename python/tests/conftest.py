@@ -36,10 +36,9 @@ class Programs:
 
     python = os.environ.get("RECORDED_PYTHON", sys.executable)
 
-    def __init__(self, folder):
-        self.folder, self.scratch = folder / "work", folder / "tmp"
+    def __init__(self, folder, scratch):
+        self.folder, self.scratch = folder / "work", scratch
         self.folder.mkdir()
-        self.scratch.mkdir()
 
     def start(self, source, *options, command="check", arguments=()):
         from vramplan._program import find
@@ -63,4 +62,5 @@ class Programs:
 
 @pytest.fixture
 def programs(tmp_path):
-    return Programs(tmp_path)
+    with tempfile.TemporaryDirectory() as scratch:
+        yield Programs(tmp_path, Path(scratch))

@@ -39,6 +39,9 @@ def guesses(report):
 
 
 def test_a_long_run_is_seen_through_accumulation_validation_and_the_next_epoch(programs):
+    # The workers' socket would not fit under this one.
+    programs.scratch /= "long" * 20
+    programs.scratch.mkdir()
     report = programs.report(
         program("""
         for epoch in range(1000):

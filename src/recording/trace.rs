@@ -70,8 +70,8 @@ impl Recording {
                 }
                 Word::Free(ago) => replay.free(allocations[allocations.len() - ago]),
                 Word::Kernel(index) => replay.run_kernel(&document.kernels[index]),
-                // The allocator gives its cache back by itself when it runs short.
-                Word::EmptyCache => {}
+                // The cache is emptied after a trial, however small.
+                Word::EmptyCache => replay.writer.run_cudnn(Some(1), 0),
             }
         }
         replay.writer.finish(Arc::new(self.sites()))

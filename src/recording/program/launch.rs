@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
@@ -29,11 +29,12 @@ pub(super) fn record(command: &[OsString], card: &PretendCard, flags: &Recording
 fn attempt(command: &[OsString], card: &PretendCard, flags: &RecordingFlags, whole_loops: &[Loop]) -> Result<Handed> {
     // Declared first, so that a signal takes effect only when the folder has been removed.
     let signals = supervise::Signals::hold();
+    let parent = scratch_parent();
     let no_room = |error: io::Error| {
-        Error::io(format!("cannot use a scratch folder in {}: {error}", env::temp_dir().display()))
+        Error::io(format!("cannot use a scratch folder in {}: {error}", parent.display()))
             .with_hint("set TMPDIR to a folder that can be written to")
     };
-    let scratch = tempfile::Builder::new().prefix("vramplan-").tempdir().map_err(no_room)?;
+    let scratch = tempfile::Builder::new().prefix("vramplan-").tempdir_in(&parent).map_err(no_room)?;
     let settings = json!({
         "card": card,
         "steps": flags.steps(),
@@ -45,6 +46,12 @@ fn attempt(command: &[OsString], card: &PretendCard, flags: &RecordingFlags, who
     let process = prepared(command, &folder).map_err(no_room)?;
     let end = supervise::run(process, &folder, flags.time_limit(), &signals)?;
     Handed::collect(&folder, end).map_err(no_room)
+}
+
+/// A data loader's workers hang if the path of their socket, which is 53 bytes below this, is over 103 bytes long.
+fn scratch_parent() -> PathBuf {
+    let usual = env::temp_dir();
+    if cfg!(unix) && usual.as_os_str().len() > 50 { PathBuf::from("/tmp") } else { usual }
 }
 
 fn prepared(words: &[OsString], folder: &Path) -> io::Result<Command> {
