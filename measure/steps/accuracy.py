@@ -15,12 +15,14 @@ from pathlib import Path
 SCRIPTS = Path(__file__).resolve().parents[2] / "tests/data/steps"
 NULL_DEVICE = "--gpu rtx3090 --memory 1024GiB --conv-workspace none --format json"
 
-print("| Script | Allocated | Error | Reserved | Error |\n| --- | ---: | ---: | ---: | ---: |")
+print("| Script | Allocated | Error |\n| --- | ---: | ---: |")
 for case in csv.DictReader((SCRIPTS / "cases.csv").read_text().splitlines()):
     program = [sys.executable, str(SCRIPTS / case["script"]), *case["args"].split()]
-    answer = subprocess.check_output([sys.argv[1], "check", *NULL_DEVICE.split(), "--", *program], stderr=subprocess.DEVNULL)
-    cells = [f"`{case['script']} {case['args']}`"]
-    for peak in ("allocated", "reserved"):
-        measured = int(case[peak])
-        cells += [f"{measured / 2**30:.2f} GiB", f"{json.loads(answer)['peak'][peak] / measured - 1:+.1%}"]
-    print("|", " | ".join(cells), "|", flush=True)
+    answer = subprocess.check_output(
+        [sys.argv[1], "check", *NULL_DEVICE.split(), "--", *program], stderr=subprocess.DEVNULL
+    )
+    measured, predicted = int(case["allocated"]), json.loads(answer)["peak"]["allocated"]
+    print(
+        f"| `{case['script']} {case['args']}` | {measured / 2**30:.2f} GiB | {predicted / measured - 1:+.1%} |",
+        flush=True,
+    )

@@ -122,14 +122,16 @@ def test_a_pool_that_stops_growing_is_no_finding_and_kept_predictions_are(progra
 
 
 def test_predictions_that_are_concatenated_count_twice(programs):
-    report = programs.report(program("""
+    report = programs.report(
+        program("""
         for _ in range(2):
             step(torch.zeros(1, 3, 8, 8))
         kept = torch.zeros(0, 64, 64, 64).cuda()
         with torch.no_grad():
             for images in DataLoader(Data(1000), 4):
                 kept = torch.cat([kept, model(images.cuda())])
-    """))
+    """)
+    )
     assert report["findings"][0]["rule"] == "growth-over-time" and 1990 * MIB < report["peak"]["tensors"] < 2020 * MIB
 
 
@@ -163,6 +165,22 @@ def test_weights_updated_by_hand_and_a_closure_count_as_steps(programs):
     """)
     )
     assert by_hand["run"]["mode"] == "train" and closure["peak_at"]["phase"] == "backward"
+
+
+def test_losses_summed_over_batches_and_gradients_taken_by_hand(programs):
+    report = programs.report(
+        program("""
+        losses = []
+        for images in DataLoader(Data(10**6), 1):
+            losses.append(model(images.cuda()).mean())
+            if len(losses) == 10:
+                for weight, grad in zip(model.parameters(), torch.autograd.grad(sum(losses), model.parameters())):
+                    weight.grad = grad
+                optimizer.step()
+                losses.clear()
+    """)
+    )
+    assert report["run"]["mode"] == "train" and report["peak"]["tensors"] > 10 * MIB
 
 
 def test_inference_is_called_that(programs):

@@ -53,6 +53,10 @@ impl Handed {
                 &[Loop::Training, Loop::Validation]
             }
             Some(_) if self.has_cut_validation => &[Loop::Validation],
+            // The program may print its own tracebacks.
+            None if self.has_cut_validation && matches!(self.end, End::Exited(status) if !status.success()) => {
+                &[Loop::Validation]
+            }
             _ => &[],
         }
     }

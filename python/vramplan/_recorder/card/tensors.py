@@ -119,6 +119,12 @@ def _install_constructors() -> None:
             lambda original, *args, **kwargs: _from_data(original, *_data_first(args, kwargs), **kwargs)
         )
 
+    @around(torch, "set_default_tensor_type")
+    def set_default_type(original: Any, kind: Any) -> None:
+        name = kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__name__}"
+        original(name.replace(".cuda.", "."))
+        torch.set_default_device("cuda" if ".cuda." in name else None)
+
     @around(Tensor, "new_tensor")
     def new_tensor(original: Any, tensor: Any, data: Any, **kwargs: Any) -> Any:
         if not _is_card(tensor) and not is_cuda(kwargs.get("device")):

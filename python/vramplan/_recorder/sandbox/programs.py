@@ -41,6 +41,11 @@ def _ignores_environment(words: list[str]) -> bool:
     return False
 
 
+def _git_command(words: list[str]) -> str | None:
+    arguments = (word for before, word in zip(words, words[1:]) if before not in ("-C", "-c"))
+    return next((word for word in arguments if not word.startswith("-")), None)
+
+
 def _may_run(command: Any, shell: bool) -> bool:
     words = [os.fsdecode(word) for word in ([command] if isinstance(command, (str, bytes, os.PathLike)) else command)]
     if shell and words:
@@ -49,7 +54,7 @@ def _may_run(command: Any, shell: bool) -> bool:
     if not words:
         return False
     name = os.path.basename(words[0]).removesuffix(".exe")
-    is_question = words[1:] == ["--version"] or name == "git" and not GIT_QUESTIONS.isdisjoint(words[1:4])
+    is_question = words[1:] == ["--version"] or (name == "git" and _git_command(words) in GIT_QUESTIONS)
     # One that is not installed should fail as it always does.
     is_missing = not shell and not os.path.dirname(words[0]) and shutil.which(words[0]) is None
     if name in ONLY_READ or name in HELPERS or is_question or is_missing:

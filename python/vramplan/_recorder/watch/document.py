@@ -120,7 +120,7 @@ def _seen(ending: str) -> dict[str, Any]:
         "forward_passes_with_gradients": progress.calls_with_grad,
         "precision": _precision(),
         "optimizers": sorted(optimizers),
-        "has_idle_optimizer": 0 in progress.updates.values(),
+        "has_idle_optimizer": 0 in progress.updates.values() or (progress.has_built_optimizer and not progress.steps),
         "is_steady": progress.steady_since is not None,
         "input": max((batch.shape for batch in batches), key=_elements) or progress.validation_shape,
         "fullest_labels": largest and largest.shape,

@@ -33,6 +33,8 @@ class Position:
         self.line_of_call = ""
         self.moving = self.optimizing = 0
         self.is_updated_by_hand = False
+        self.has_uncounted_backward = False
+        """`torch.autograd.grad` is a pass of its own only if an optimizer's step follows it."""
         self.process: int | None = None
         self.nodes: dict[int, Operation] = {}
         """The operation that made each node of the autograd graph, by its sequence number."""
@@ -52,6 +54,7 @@ def _describe(name: str) -> Operation:
     node = torch._C._current_autograd_node() if is_backward and not position.modules else None
     forward = position.nodes.get(node._sequence_nr()) if node is not None else None
     if node is not None:
+        position.has_uncounted_backward = True
         # A write to a view replaces its node with one that no operation made.
         forward = position.last_node = forward or position.last_node
     if forward is not None:
@@ -167,6 +170,7 @@ def _begin_call(module: Any, args: Any, kwargs: Any) -> Place | None:
         position.phase = "forward"
         place.network.is_trained = place.network.is_trained or (module.training and weight.requires_grad)
         progress.calls_with_grad += 1
+        progress.calls_in_training += module.training
         progress.batches[-1].shape = progress.batches[-1].shape or shape
         return place
     progress.validation_shape = max(progress.validation_shape, shape)
@@ -211,15 +215,19 @@ def _install_modules() -> None:
             position.modules.pop()
 
 
+def _count_backward() -> None:
+    progress.after_backward()
+    position.phase, position.has_uncounted_backward = "optimizer", False
+    _label_weights()
+
+
 def _install_backward() -> None:
     @around(torch.autograd, "backward")
     def backward(original: Any, *args: Any, **kwargs: Any) -> Any:
         before, position.last_node = len(ledger.events), None
         original(*args, **kwargs)
         if len(ledger.events) > before and torch._C._current_graph_task_id() == -1:
-            progress.after_backward()
-            position.phase = "optimizer"
-            _label_weights()
+            _count_backward()
             if not progress.calls:
                 begin_batch()
 
@@ -246,7 +254,7 @@ def _install_optimizers() -> None:
         original(optimizer, *args, **kwargs)
         if _has_card_weights(optimizer):
             number = _optimizers[optimizer] = next(_numbers)
-            progress.updates[number] = 0
+            progress.updates[number], progress.has_built_optimizer = 0, True
             weakref.finalize(optimizer, _forget_if_unused, number).atexit = False
 
     stepping: list[Any] = []
@@ -260,7 +268,11 @@ def _install_optimizers() -> None:
     def after_step(optimizer: Any, *_: Any) -> None:
         position.optimizing -= 1
         stepping.pop()
-        if optimizer in stepping or not _has_card_weights(optimizer) or not progress.passes:
+        if optimizer in stepping or not _has_card_weights(optimizer):
+            return
+        if position.has_uncounted_backward:
+            _count_backward()
+        if not progress.passes:
             return
         if optimizer not in _optimizers:
             _optimizers[optimizer] = next(_numbers)
@@ -276,7 +288,7 @@ def _install_optimizers() -> None:
 
 
 def _forget_if_unused(number: int) -> None:
-    if not progress.updates.get(number) and progress.steps:
+    if not progress.updates.get(number):
         progress.updates.pop(number, None)
 
 

@@ -8,6 +8,7 @@ import re
 import sys
 import sysconfig
 import weakref
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,7 +29,7 @@ class Network:
 
     def __init__(self, module: Any) -> None:
         self.module = weakref.ref(module)
-        self.name = _variable_of(module) or type(module).__name__
+        self.name = type(module).__name__
         self.is_trained = False
 
 
@@ -93,20 +94,21 @@ def current_line() -> str:
     return library
 
 
-def _variable_of(module: Any) -> str | None:
-    """Reading a function's locals would keep them alive, so only a script's globals are searched."""
-    for name, value in list(vars(sys.modules.get("__main__", sys)).items()):
-        if value is module:
-            return name
-    return None
+def _variables() -> dict[int, str]:
+    """What the program calls its modules. Reading a frame's locals keeps them alive, so this is for the end."""
+    frames = [frame for frame in _frames() if _source(frame.f_code.co_filename) is not None]
+    scopes = [*(frame.f_locals for frame in frames), vars(sys.modules.get("__main__", sys))]
+    scopes += [getattr(scope["self"], "__dict__", {}) for scope in scopes if "self" in scope]
+    return {id(value): name for scope in scopes for name, value in list(scope.items()) if name != "self"}
 
 
 def names() -> dict[Network, str]:
-    """What each network's paths start with: nothing if there is only one."""
+    """What each network's paths start with."""
     used: dict[Network, str] = {}
+    variables, counts = _variables(), Counter[str]()
     for network in networks:
         module = network.module()
-        name = (module is not None and _variable_of(module)) or network.name
-        twins = sum(other.partition("#")[0] == name for other in used.values())
-        used[network] = f"{name}#{twins + 1}" if twins else name
+        name = network.name if module is None else variables.get(id(module), network.name)
+        counts[name] += 1
+        used[network] = f"{name}#{counts[name]}" if counts[name] > 1 else name
     return used

@@ -49,6 +49,7 @@ class Loop:
     passes_before: int
     steps_before: int
     calls_seen: int
+    calls_in_training_before: int
     fetched: int = 0
     ends: list[int] = field(default_factory=list)
     """The ledger's length after each batch that a network was called on."""
@@ -64,7 +65,8 @@ class Progress:
         self.step_ends: list[int] = []
         self.peaks: list[int] = []
         self.passes = self.passes_since_update = self.calls = self.calls_with_grad = 0
-        self.most_passes_in_a_step = 0
+        self.calls_in_training = self.most_passes_in_a_step = 0
+        self.has_built_optimizer = False
         self.batches = [Batch()]
         self.batch_start = 0
         self.loops: list[Loop] = []
@@ -121,7 +123,7 @@ class Progress:
         self.growths.pop(False, None)
         if found is not None:
             self.growths[False] = found
-            loop = next((loop for loop in self.loops if self.is_training(loop) and loop.length), None)
+            loop = next((loop for loop in reversed(self.loops) if self.is_training(loop) and loop.length), None)
             if loop is not None and loop.length is not None and self.steps > loop.steps_before:
                 found.rounds_left = (
                     max(loop.length - loop.fetched, 0) * (self.steps - loop.steps_before) // loop.fetched
@@ -147,7 +149,7 @@ class Progress:
         if len(ledger.events) > MOST_EVENTS or self.passes_since_update > MOST_PASSES_WITHOUT_UPDATE:
             return True
         if not self.steps:
-            is_inference = not self.updates and not self.passes and not self.loops
+            is_inference = not self.has_built_optimizer and not self.passes and not self.loops
             return is_inference and self.calls > 10 * PATIENCE_STEPS
         if self.steady_since is None:
             return False
@@ -164,7 +166,7 @@ class Progress:
         return self.steps > steps + PATIENCE_STEPS or len(ledger.events) > events + PATIENCE_EVENTS
 
     def open_loop(self, length: int | None) -> Loop:
-        self.loops.append(Loop(length, self.passes, self.steps, self.calls))
+        self.loops.append(Loop(length, self.passes, self.steps, self.calls, self.calls_in_training))
         return self.loops[-1]
 
     def before_fetch(self, loop: Loop) -> None:
@@ -179,6 +181,9 @@ class Progress:
             return False
         if kind == "training":
             is_done = self.steady_since is not None and self.steps > loop.steps_before and not self.step_at_validation
+        elif self.calls_in_training > loop.calls_in_training_before:
+            # The losses of several batches may be summed for one backward pass.
+            is_done = len(loop.ends) >= PATIENCE_STEPS
         else:
             is_level = all(after <= before for before, after in itertools.islice(zip(loop.floors, loop.floors[1:]), 1))
             is_done = len(loop.ends) >= (VALIDATION_BATCHES if is_level else growth.ROUNDS_TO_TELL + 1)
