@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import inspect
+import marshal
 import os
 import pickle
 import sys
 import tempfile
+import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -87,12 +89,18 @@ def command(function: Callable[..., Any], filled: list[str]) -> Iterator[list[st
     arguments = _arguments(function, filled)
     import cloudpickle
 
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, item: Any) -> Any:
+            """cloudpickle drops the name of the code's file, which reports and tracebacks need."""
+            is_code = isinstance(item, types.CodeType)
+            return (marshal.loads, (marshal.dumps(item),)) if is_code else super().reducer_override(item)
+
     with tempfile.TemporaryDirectory(prefix="vramplan-") as folder:
         path = os.path.join(folder, "function.pickle")
         with open(path, "wb") as file:
             pickle.dump([os.path.abspath(each) for each in sys.path], file)
             try:
-                cloudpickle.dump(function, file)
+                Pickler(file).dump(function)
             except (pickle.PicklingError, TypeError, RuntimeError) as error:
                 raise Error(
                     f"{name_of(function)} uses something that cannot be sent to another process ({error}); "

@@ -13,6 +13,7 @@ from .memory import CUDA, is_meta, is_on_card
 
 Tensor, Base = torch.Tensor, torch._C.TensorBase
 LARGEST_SAVED = 4 << 20
+FEW_ITEMS = 16
 # Far from anything that is mapped, and distinct for each storage.
 ADDRESS_SPACING = 1 << 12
 
@@ -101,7 +102,7 @@ def _from_data(original: Any, data: Any, *args: Any, **kwargs: Any) -> Any:
     device = kwargs.get("device", args[1] if len(args) > 1 else None)
     if device is None and not isinstance(data, Tensor):
         device = _default_device()
-    is_of_card_tensors = isinstance(data, (list, tuple)) and data and any(map(is_on_card, values.tensors_in(data[:1])))
+    is_of_card_tensors = isinstance(data, (list, tuple)) and data and any(map(is_on_card, values.tensors_in(data[:FEW_ITEMS])))
     if is_of_card_tensors:
         data = values.mapped(lambda each: each.detach().cpu() if isinstance(each, Tensor) else each, data)
     if not is_cuda(device):

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from .. import ledger
-from ..ledger import Block
+from ..ledger import Block, Free
 
 ROUNDS_TO_TELL = 3
 SMALLEST_BLOCK = 512
@@ -31,6 +31,16 @@ def _kept(start: int, end: int) -> list[Block]:
     return [block for block in blocks if block.was_needed and block.bytes and not block.is_freed]
 
 
+def _dropped(older_than: int, since: int) -> list[Block]:
+    """A queue that is full lets go of as much as it takes."""
+    recent = {id(each) for each in ledger.events[older_than:]}
+    return [each.block for each in ledger.events[since:] if isinstance(each, Free) and id(each.block) not in recent]
+
+
+def _rounded(blocks: list[Block]) -> int:
+    return sum(-(-block.bytes // SMALLEST_BLOCK) * SMALLEST_BLOCK for block in blocks)
+
+
 def find(ends: list[int]) -> Growth | None:
     """`ends` has the ledger's length after each round.
 
@@ -41,7 +51,9 @@ def find(ends: list[int]) -> Growth | None:
     rounds = [_kept(ends[-back - 1], ends[-back]) for back in range(2, ROUNDS_TO_TELL + 1)]
     if not all(rounds):
         return _by_concatenation(ends)
-    size = min(sum(-(-block.bytes // SMALLEST_BLOCK) * SMALLEST_BLOCK for block in blocks) for blocks in rounds)
+    size = min(map(_rounded, rounds)) - _rounded(_dropped(ends[-ROUNDS_TO_TELL - 1], ends[-2]))
+    if size <= 0:
+        return None
     lines = Counter[str]()
     for block in rounds[0]:
         lines[block.operation.line] += block.bytes
