@@ -102,7 +102,9 @@ def _from_data(original: Any, data: Any, *args: Any, **kwargs: Any) -> Any:
     device = kwargs.get("device", args[1] if len(args) > 1 else None)
     if device is None and not isinstance(data, Tensor):
         device = _default_device()
-    is_of_card_tensors = isinstance(data, (list, tuple)) and data and any(map(is_on_card, values.tensors_in(data[:FEW_ITEMS])))
+    is_of_card_tensors = (
+        isinstance(data, (list, tuple)) and data and any(map(is_on_card, values.tensors_in(data[:FEW_ITEMS])))
+    )
     if is_of_card_tensors:
         data = values.mapped(lambda each: each.detach().cpu() if isinstance(each, Tensor) else each, data)
     if not is_cuda(device):
