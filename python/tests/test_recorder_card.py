@@ -14,6 +14,10 @@ MEASURED = {row["case"]: row for row in csv.DictReader(OPERATORS.with_suffix(".c
 MIB = 1 << 20
 # The rules for these approximate a library's scratch space.
 APPROXIMATE = ("sort-", "gru-cell", "attention-wide", "embedding")
+# PyTorch 2.6 has other formulas for these than the version that was measured.
+DIFFERENT_IN_OLDER_VERSIONS = tuple(
+    "bce-logits global-pool grid-sample group-norm l1 max-pool-sliced mean rms-norm slices".split()
+)
 
 
 @functools.cache
@@ -48,9 +52,6 @@ def test_an_operator_takes_what_it_takes_on_the_null_device(case):
         measured[2] += 4 * MIB * case.startswith("bce-logits")
         share = 0.05 if case.startswith(APPROXIMATE) else 0.002
         assert recorded_operators()[case] == pytest.approx(measured, rel=share, abs=MIB / 8)
-
-
-DIFFERENT_IN_OLDER_VERSIONS = ("rms-norm",)
 
 
 def test_values_are_the_cpus(programs):
@@ -170,6 +171,14 @@ def test_a_70_gib_step_takes_no_ram(programs):
         "--no-remedies",
     )
     assert report["peak"]["tensors"] > 70 << 30
+
+
+def test_a_count_of_activations_is_computed_though_a_loss_is_not(programs):
+    programs.report("""
+        import torch
+        scores = torch.nn.Conv2d(3, 8, 1).cuda()(torch.zeros(8, 3, 512, 512).cuda())
+        assert (scores > 0).float().sum().item() == len(scores[scores > 0]) > 10**6
+    """)
 
 
 def test_a_size_that_rests_on_activations_is_said_to(programs):

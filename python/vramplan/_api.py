@@ -166,8 +166,8 @@ def sweep(
     """The peak and the verdict for every pair. A list holds several sizes; a tuple of numbers is one size."""
     batch, size = _listed("batch", batch), _listed("size", size)
     is_one = not is_several(size) or isinstance(size, tuple) and not any(map(is_several, size))
-    sizes = None if size is None else ",".join(map(spell_size, [size] if is_one else size))  # type: ignore[arg-type]
-    batches = ",".join(map(str, batch)) if is_several(batch) else batch  # type: ignore[arg-type]
+    sizes = None if size is None else ",".join(map(spell_size, [size] if is_one else size))
+    batches = ",".join(map(str, batch)) if is_several(batch) else batch
     run = {"batch": batches, "size": sizes, **options}
     with _planned(model, run, example, sizes and re.split(r"[^\dxX]", sizes)[0]) as subject:
         return _results.sweep(subject.ask("sweep", {**run, "rendered": True}))

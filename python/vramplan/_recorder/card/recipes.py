@@ -37,6 +37,11 @@ def trust_of(tensor: Any) -> Trust:
     return storage.value.trust if storage is not None else Trust.REAL
 
 
+def _is_noise(tensor: Any) -> bool:
+    storage = memory.find(tensor)
+    return storage is not None and storage.value.is_noise and tensor.is_floating_point()
+
+
 def for_cpu(item: Any) -> Any:
     """An argument as a recipe keeps it."""
     if isinstance(item, torch.Tensor):
@@ -85,7 +90,7 @@ def _reason_to_make_up(name: str, operands: list[Any], results: list[Any], trust
         # Activations times weights are noise. Activations times a known matrix may be boxes.
         if all(trusts[-2:]) or results[0].numel() * operands[-2].shape[-1] > MOST_MULTIPLICATIONS:
             return Trust.MADE_UP
-    elif family == "total" and worst:
+    elif family == "total" and worst and _is_noise(operands[0]):
         # A loss is read at every step, and any number will do.
         if (
             results[0].is_floating_point()

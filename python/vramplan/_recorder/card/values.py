@@ -21,6 +21,8 @@ LARGEST_COMPUTED = 1024 * MIB
 LARGEST_KEPT = 8 * MIB
 """A larger value is computed again once `RECENT_BYTES` of others have followed it."""
 RECENT_BYTES = 512 * MIB
+LARGEST_LOSS, WORTH_A_LOSS = 64, 32 * MIB
+"""A few numbers that are printed at every step are made up, if more than this would be computed for them."""
 NOISE_LENGTH = 1_000_003
 NOISE_SCALE = 0.1
 
@@ -34,7 +36,7 @@ class Trust(enum.IntEnum):
 class Value:
     """What a storage holds, until it is next written to. With neither data nor a recipe, it is made up."""
 
-    __slots__ = ("data", "fill", "index", "readers", "recipe", "seed", "trust")
+    __slots__ = ("data", "fill", "index", "is_noise", "readers", "recipe", "seed", "trust")
 
     def __init__(self, trust: Trust, recipe: Recipe | None = None, index: int = 0) -> None:
         self.trust, self.recipe, self.index = trust, recipe, index
@@ -42,6 +44,8 @@ class Value:
         self.fill: bool | None = None
         self.seed: int | None = None
         self.readers = 0
+        self.is_noise = trust != Trust.REAL and recipe is None
+        """Whether it is a smooth function of made-up numbers, as a loss is and a count is not."""
 
 
 class View:
@@ -86,13 +90,19 @@ def constant(fill: bool) -> Value:
 
 def known(data: Any, trust: Trust) -> Value:
     value = Value(trust)
-    value.data = data
+    value.data, value.is_noise = data, False
     return value
 
 
 def result_of(recipe: Recipe, tensor: Any, trust: Trust) -> Value:
     recipe.results.append(View(tensor, _NOWHERE))
-    return Value(trust, recipe, len(recipe.results) - 1)
+    value = Value(trust, recipe, len(recipe.results) - 1)
+    value.is_noise = tensor.is_floating_point() and any(map(is_noise, recipe.operands))
+    return value
+
+
+def is_noise(view: View) -> bool:
+    return bool(view.value.is_noise and view.dtype.is_floating_point)
 
 
 def mapped(function: Callable[[Any], Any], item: Any) -> Any:
@@ -114,6 +124,13 @@ def tensors_in(item: Any) -> Iterator[Any]:
 def read(view: View) -> Any:
     """A CPU tensor that must not be written to."""
     order, uses = _needed(view.value)
+    is_loss = is_noise(view) and view.bytes <= LARGEST_LOSS
+    if is_loss and sum(each.recipe.results[each.index].bytes for each in order if each.recipe) > WORTH_A_LOSS:
+        view.value.data, view.value.recipe = (
+            _noise(view.value, view.bytes // view.dtype.itemsize, view.dtype).abs().untyped_storage(),
+            None,
+        )
+        return view.over(view.value.data)
     held = {value: value.data for value in uses if value.data is not None}
     for value in order:
         recipe = value.recipe
