@@ -12,7 +12,10 @@ pub fn model(bytes: &[u8]) {
     (run.batch, run.size) = (has(1).then_some(3), has(2).then(|| Size(vec![32])));
     run.precision = if has(3) { Precision::AmpFp16 } else { Precision::Fp32 };
     run.mode = if has(4) && has(5) { Mode::Infer } else { Mode::Train };
-    for framework in [Framework::Pytorch, Framework::Tensorflow] {
+    for framework in [Framework::Pytorch, Framework::Tensorflow, Framework::Onnxruntime] {
+        if framework == Framework::Onnxruntime {
+            (run.mode, run.precision) = (Mode::Infer, if has(3) { Precision::Fp16 } else { Precision::Fp32 });
+        }
         run.framework = Some(framework);
         run.channels_last = framework == Framework::Pytorch && has(4);
         run.keras = (framework == Framework::Tensorflow && has(4)).then_some(Keras::Three);

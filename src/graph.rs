@@ -217,7 +217,7 @@ pub(crate) struct Node {
 }
 
 /// The value of a node's attribute.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Attribute {
     Int(i64),
     Ints(Vec<i64>),

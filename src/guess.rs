@@ -1,6 +1,6 @@
 //! What an answer takes for granted, as values that reports list and verdicts pay for.
 
-use crate::run::{Activations, FoldedNorm, Keras, Run, Size};
+use crate::run::{Activations, ConvWorkspace, FoldedNorm, Keras, Run, Size};
 
 /// A default, or a reading of something that the input leaves open.
 #[derive(Clone, Debug, PartialEq)]
@@ -35,6 +35,7 @@ pub(crate) enum OtherReading {
     Keras2,
     /// The loss resizes the output to labels of this size.
     LabelsOf(Size),
+    StagedWorkspaces,
 }
 
 impl OtherReading {
@@ -42,6 +43,7 @@ impl OtherReading {
         match self {
             Self::ActivationsCopy => run.activations = Activations::Copy,
             Self::NormsWereFolded => run.folded_norm = FoldedNorm::All,
+            Self::StagedWorkspaces => run.conv_workspace = ConvWorkspace::Staged,
             Self::Keras2 => run.keras = Some(Keras::Two),
             Self::LabelsOf(size) => run.label_size = Some(size.clone()),
         }
@@ -51,6 +53,7 @@ impl OtherReading {
         let (option, value) = match self {
             Self::ActivationsCopy => ("--activations", Activations::Copy.to_string()),
             Self::NormsWereFolded => ("--folded-norm", FoldedNorm::All.to_string()),
+            Self::StagedWorkspaces => ("--conv-workspace", ConvWorkspace::Staged.to_string()),
             Self::Keras2 => ("--keras", Keras::Two.to_string()),
             Self::LabelsOf(size) => ("--label-size", size.to_string()),
         };

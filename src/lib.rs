@@ -53,7 +53,7 @@ pub use explain::{Cause, Explanation, explain};
 pub use model::Model;
 pub use plan::{Axis, Finding, LargestBatch, LargestSize, Peak, Remedy, Report, Sweep, SweepRun, Verdict};
 pub use run::{
-    Activations, ConvWorkspace, FoldedNorm, Framework, InputLayout, InputShape, Keras, Loss, Mode, Optimizer,
-    Precision, Run, Share, Size, Version,
+    Activations, ConvWorkspace, FoldedNorm, Framework, GraphOptimization, InputLayout, InputShape, Keras, Loss, Mode,
+    Optimizer, Precision, Run, Share, Size, Version,
 };
 pub use units::Bytes;

@@ -2,9 +2,10 @@
 
 usage: arena.py CASES.csv MODELS_DIR [--cpu] [--workers N] [--profiles DIR]
 
-CASES.csv has the columns `model` and `flags`, which are vramplan's. The CPU's arena holds neither the weights nor the
-input, and it is read with basic optimisations, which keep out the CPU's own blocked layout. `outside` is what the
-process holds on the card beyond the arena, and is only measured with one worker.
+CASES.csv has the columns `model`, `flags`, which are vramplan's, and `capacity`, the size of the null device if it is
+limited. Run it under `dryrun`, or without on a real card, where one worker also measures what the process holds
+`outside` the arena. With --cpu the arena holds neither the weights nor the input, and it takes basic optimisations to
+keep out the CPU's own blocked layout.
 """
 
 import argparse
@@ -29,6 +30,7 @@ FLAGS = argparse.ArgumentParser()
 FLAGS.add_argument("--batch", type=int, default=1)
 FLAGS.add_argument("--size", default="")
 FLAGS.add_argument("--memory", type=int)
+FLAGS.add_argument("--graph-optimization", default="all")
 FLAGS.add_argument("--exact-arena", action="store_true")
 FLAGS.add_argument("--no-memory-pattern", action="store_true")
 FLAGS.add_argument("--weights-outside-arena", action="store_true")
@@ -53,8 +55,11 @@ def open_session(model: Path, flags: argparse.Namespace, on_cpu: bool, folder: s
     options.enable_mem_pattern = not flags.no_memory_pattern
     if flags.weights_outside_arena:
         options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
-    if on_cpu:
+    if flags.graph_optimization == "basic":
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    if on_cpu:
+        # The CPU's kernels would otherwise keep packed copies of their weights in the arena.
+        options.add_session_config_entry("session.disable_prepacking", "1")
         return ort.InferenceSession(with_weights(model), options, providers=["CPUExecutionProvider"])
     if "NULL_DEVICE" not in os.environ:
         ort.preload_dlls()
@@ -83,7 +88,9 @@ def used_on_card() -> int:
 
 def measure(case: dict[str, str], args: argparse.Namespace) -> dict[str, object]:
     flags = FLAGS.parse_args(shlex.split(case["flags"]))
-    row: dict[str, object] = {"model": case["model"], "flags": case["flags"]}
+    row: dict[str, object] = {"model": case["model"], "flags": case["flags"], "capacity": case["capacity"]}
+    if case["capacity"]:
+        os.environ["NULL_DEVICE_BYTES"] = case["capacity"]
     with tempfile.TemporaryDirectory() as folder:
         try:
             session = open_session(args.models / case["model"], flags, args.cpu, folder)
@@ -96,7 +103,7 @@ def measure(case: dict[str, str], args: argparse.Namespace) -> dict[str, object]
         used = used_on_card() if args.workers == 1 and not args.cpu and "NULL_DEVICE" not in os.environ else None
         profile = session.end_profiling()
         if args.profiles:
-            shutil.copy(profile, args.profiles / f"{case['model']}{case['flags'].replace(' ', '')}.json")
+            shutil.copy(profile, args.profiles / f"{Path(case['model']).name}{case['flags'].replace(' ', '')}.json")
         events = json.loads(Path(profile).read_text())
     provider = "CPUExecutionProvider" if args.cpu else "CUDAExecutionProvider"
     nodes = [e["args"] for e in events if "mem_arena_held" in e.get("args", {}) and e["args"]["provider"] == provider]
@@ -121,7 +128,7 @@ def main() -> None:
     parser.add_argument("--profiles", type=Path)
     args = parser.parse_args()
     cases = list(csv.DictReader(args.cases.read_text().splitlines()))
-    fields = ["model", "flags", "outcome", "live", "in_use", "held_after_one_run", "held", "outside"]
+    fields = ["model", "flags", "capacity", "outcome", "live", "in_use", "held_after_one_run", "held", "outside"]
     out = csv.DictWriter(sys.stdout, fields, lineterminator="\n")
     out.writeheader()
     with multiprocessing.get_context("fork").Pool(args.workers, maxtasksperchild=1) as pool:

@@ -1,6 +1,8 @@
 """Prints the tables of docs/accuracy.md.
 
-usage: python accuracy.py BINARY MODELS_DIR PEAKS.csv [--worst N]
+usage: python accuracy.py BINARY [MODELS_DIR PEAKS.csv] [--worst N]
+
+With the binary alone, it prints the tables whose measurements are in the repository.
 """
 
 import argparse
@@ -14,7 +16,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-REAL_CARDS = Path(__file__).resolve().parents[2] / "tests/data/accuracy"
+ROOT = Path(__file__).resolve().parents[2]
+DATA = ROOT / "tests/data/accuracy"
 NULL_DEVICE = ["--gpu", "rtx3090", "--conv-workspace", "none"]
 STYLES = {"training": "training export", "legacy": "eval export", "default": "eval export"}
 
@@ -70,16 +73,29 @@ def print_null_device(cases: list[Case], worst: int) -> None:
 
 def print_real_cards(binary: str) -> None:
     errors, verdicts = defaultdict(list), defaultdict(list)
-    for row in read(REAL_CARDS / "real-cards.csv"):
-        report = check(binary, REAL_CARDS / row["model"], row["flags"].split())
-        verdicts[row["outcome"]].append(report["verdict"])
-        if row["outcome"] == "ran":
+    for row in read(DATA / "real-cards.csv"):
+        report = check(binary, DATA / row["model"], row["flags"].split())
+        verdicts[row["source"], row["outcome"]].append(report["verdict"])
+        if row["outcome"] == "ran" and row["bytes"]:
             errors[row["source"]].append(report["peak"][row["field"]] / int(row["bytes"]) - 1)
-    print("\n| Source | Runs | Error | Worst underestimate |\n| --- | --- | --- | --- |")
-    for source, values in errors.items():
-        print(f"| {source} | {len(values)} | {percentiles(values)} | {-min(values):.1%} |")
-    for outcome, called in verdicts.items():
-        print(f"{outcome}:", {verdict: called.count(verdict) for verdict in sorted(set(called))})
+    print_errors("Source", errors)
+    for (source, outcome), called in verdicts.items():
+        print(f"{source}, {outcome}:", {verdict: called.count(verdict) for verdict in sorted(set(called))})
+
+
+def print_releases(binary: str) -> None:
+    errors = defaultdict(list)
+    for row in read(DATA / "releases.csv"):
+        flags = row["flags"].split()
+        peak = check(binary, ROOT / row["model"], [*flags, *NULL_DEVICE, "--memory", "1024GiB"])["peak"]
+        errors[flags[flags.index("--framework-version") + 1]].append(peak["allocated"] / int(row["allocated"]) - 1)
+    print_errors("PyTorch", errors)
+
+
+def print_errors(heading: str, errors: dict[str, list[float]]) -> None:
+    print(f"\n| {heading} | Runs | Error | Worst underestimate |\n| --- | --- | --- | --- |")
+    for name, values in errors.items():
+        print(f"| {name} | {len(values)} | {percentiles(values)} | {max(0, -min(values)):.1%} |")
 
 
 def read(path: Path) -> list[dict[str, str]]:
@@ -90,14 +106,16 @@ def read(path: Path) -> list[dict[str, str]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary")
-    parser.add_argument("models", type=Path)
-    parser.add_argument("peaks", type=Path)
+    parser.add_argument("models", type=Path, nargs="?")
+    parser.add_argument("peaks", type=Path, nargs="?")
     parser.add_argument("--worst", type=int, default=0, help="also list this many of the worst runs")
     args = parser.parse_args()
-    runs = [(args.models / f"{row['model']}.{style}.onnx", row) for row in read(args.peaks) for style in STYLES]
-    with ThreadPoolExecutor(2) as pool:
-        cases = pool.map(lambda run: null_device_case(args.binary, *run), (run for run in runs if run[0].exists()))
-        print_null_device(list(cases), args.worst)
+    if args.peaks:
+        runs = [(args.models / f"{row['model']}.{style}.onnx", row) for row in read(args.peaks) for style in STYLES]
+        with ThreadPoolExecutor(2) as pool:
+            cases = pool.map(lambda run: null_device_case(args.binary, *run), (run for run in runs if run[0].exists()))
+            print_null_device(list(cases), args.worst)
+    print_releases(args.binary)
     print_real_cards(args.binary)
 
 

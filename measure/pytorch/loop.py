@@ -1,18 +1,19 @@
 """The training loop that vramplan models, with each of its options."""
 
+from __future__ import annotations
+
 import copy
 import dataclasses
 import fnmatch
 import functools
 import gc
 from collections.abc import Callable, Iterator
+from importlib import import_module
 
 import torch
 from losses import LOSSES, SPECIAL_LOSSES, resized, target_for
-from timm.optim import Lion
 from torch import distributed, nn, optim
 from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
-from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils.checkpoint import checkpoint
 
 STEPS = 4
@@ -32,7 +33,7 @@ OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
     "rmsprop-momentum": functools.partial(optim.RMSprop, momentum=0.9),
     "adagrad": optim.Adagrad,
     "adadelta": optim.Adadelta,
-    "lion": functools.partial(Lion, foreach=True),
+    "lion": lambda *args, **options: import_module("timm.optim").Lion(*args, foreach=True, **options),
 }
 
 
@@ -91,7 +92,7 @@ class Data:
         last = torch.channels_last if len(self.shape) == 4 else torch.channels_last_3d
         self.layout = last if run.channels_last else torch.contiguous_format
         with torch.no_grad():
-            outputs = outputs_of(template.eval()(torch.empty(self.shape, device="meta")))
+            outputs = outputs_of(template.eval()(torch.empty(self.shape, device=next(template.parameters()).device)))
         labels = [int(length) for length in run.label_size.split("x") if length]
         self.output_shapes = [torch.Size([*it.shape[:2], *labels]) if labels else it.shape for it in outputs]
 
@@ -115,7 +116,7 @@ def on_card(template: nn.Module, data: Data, run: Run) -> nn.Module:
 
 def optimizer_for(model: nn.Module, run: Run) -> optim.Optimizer:
     options = ({"fused": True} if run.fused_optimizer else {}) | ({"weight_decay": 0.01} if run.weight_decay else {})
-    return OPTIMIZERS[run.optimizer]([p for p in model.parameters() if p.requires_grad], **options)
+    return OPTIMIZERS[run.optimizer]([p for p in model.parameters() if p.requires_grad], lr=1e-3, **options)
 
 
 class FixedBuckets:
@@ -134,6 +135,8 @@ class FixedBuckets:
 def parallel(model: nn.Module) -> nn.Module:
     """One of two ranks, with collectives that move nothing."""
     if not distributed.is_initialized():
+        from torch.testing._internal.distributed.fake_pg import FakeStore
+
         distributed.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
     wrapped = nn.parallel.DistributedDataParallel(model, device_ids=[0], init_sync=False)
     wrapped.register_comm_hook(None, noop_hook)
@@ -160,7 +163,7 @@ def loop(
     compiled: bool = False,
     after_step: Callable[[int], None] = lambda step: None,
 ) -> None:
-    """Runs a model that is on the meta device. Each name keeps its tensor until it is assigned again."""
+    """Runs a model that is on the meta device or the CPU. Each name keeps its tensor until it is assigned again."""
     torch.backends.cudnn.benchmark = run.cudnn_benchmark
     data = Data(template, channels, run.batch, run.size, run)
     validation = Data(template, channels, run.val_batch or run.batch, run.val_size or run.size, run)

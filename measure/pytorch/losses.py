@@ -1,10 +1,10 @@
 """The losses behind `--loss`, as PyTorch code."""
 
 from collections.abc import Callable
+from importlib import import_module
 
 import torch
 from torch.nn import functional
-from torchvision.ops import sigmoid_focal_loss
 
 
 def target_for(shape: torch.Size, loss: str, dtype: torch.dtype) -> torch.Tensor:
@@ -47,7 +47,9 @@ LOSSES: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
     "mse": functional.mse_loss,
     "l1": functional.l1_loss,
     "huber": functional.huber_loss,
-    "focal": lambda output, target: sigmoid_focal_loss(output, target, reduction="mean"),
+    "focal": lambda output, target: import_module("torchvision.ops").sigmoid_focal_loss(
+        output, target, reduction="mean"
+    ),
     "dice": dice,
     "dice-ce": lambda output, target: dice(output, target) + functional.cross_entropy(output, target),
     "dice-bce": lambda output, target: (

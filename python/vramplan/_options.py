@@ -23,8 +23,8 @@ class Options(TypedDict, total=False):
     windows: bool
     other_processes: Memory
     margin: str | float
-    conv_workspace: Literal["auto", "none"]
-    framework: Literal["pytorch", "tensorflow"]
+    conv_workspace: Literal["auto", "none", "staged"]
+    framework: Literal["pytorch", "tensorflow", "onnxruntime"]
     mode: Literal["train", "infer"]
     precision: str
     optimizer: str
@@ -49,6 +49,10 @@ class Options(TypedDict, total=False):
     no_xla: bool
     memory_growth: bool
     fit_array: Memory | Sequence[Memory]
+    graph_optimization: Literal["all", "basic"]
+    no_memory_pattern: bool
+    exact_arena: bool
+    weights_outside_arena: bool
     input_layout: Literal["channels-first", "channels-last"]
     folded_norm: Literal["auto", "all", "none"]
     dropout: Patterns
@@ -68,6 +72,11 @@ SWITCHES = (
 
 def is_several(value: object) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, (str, bytes)) and getattr(value, "ndim", 1) > 0
+
+
+def is_inference(given: Mapping[str, Any]) -> bool:
+    is_served = str(given.get("framework")).lower() in ("onnxruntime", "ort")
+    return given.get("mode") in ("infer", "inference", "eval") or (is_served and not given.get("mode"))
 
 
 def spell_size(size: Any) -> str:

@@ -8,7 +8,7 @@ use super::free_list::FreeList;
 use crate::units::MIB;
 
 /// `kMinAllocationSize`: every request is rounded up to a multiple of it.
-const MIN_CHUNK: u64 = 256;
+pub(super) const MIN_CHUNK: u64 = 256;
 /// `kMaxInternalFragmentation`: a chunk under twice the request is split only if it would waste this much.
 pub(super) const MOST_WASTE: u64 = 128 * MIB;
 /// The first region under memory growth.

@@ -16,6 +16,8 @@ impl BlockId {
 pub(super) enum State {
     Live,
     Free,
+    /// Free, and not yet used in this run of ONNX Runtime.
+    Untouched,
     /// Address space with no pages behind it, in an expandable segment.
     Unmapped,
 }

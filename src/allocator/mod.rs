@@ -1,5 +1,6 @@
 //! Replays a [`Trace`] through a model of a framework's allocator, within a capacity.
 
+mod arena;
 mod bfc;
 mod blocks;
 mod caching;
@@ -8,7 +9,11 @@ mod free_list;
 #[cfg(test)]
 mod tests;
 
+use std::cmp::Reverse;
+
 use crate::trace::{BufferId, Kind, Placement, Trace};
+use arena::Arena;
+pub(crate) use arena::ArenaSettings;
 use bfc::Bfc;
 use blocks::{BlockId, Blocks};
 use caching::Caching;
@@ -26,6 +31,8 @@ pub(crate) enum Allocator {
     Expandable,
     /// TensorFlow's best-fit allocator; `growth` is `set_memory_growth`.
     Bfc { growth: bool },
+    /// ONNX Runtime's arena.
+    Arena(ArenaSettings),
 }
 
 impl Allocator {
@@ -34,7 +41,7 @@ impl Allocator {
         let met_no_limit = replay.failure.is_none() && replay.retries == 0 && replay.refused.is_empty();
         met_no_limit
             && match self {
-                Self::Caching | Self::Expandable => replay.reserved <= capacity,
+                Self::Caching | Self::Expandable | Self::Arena(_) => replay.reserved <= capacity,
                 // The free end of the pool must be a worse fit than every hole, and always be split.
                 Self::Bfc { growth: false } => {
                     capacity.saturating_sub(replay.reserved) >= replay.reserved.max(bfc::MOST_WASTE)
@@ -82,13 +89,27 @@ pub(crate) fn replay(trace: &Trace, allocator: Allocator, capacity: Option<u64>)
         Allocator::Caching => run(trace, Caching::new(capacity)),
         Allocator::Expandable => run(trace, Expandable::new(capacity)),
         Allocator::Bfc { growth } => run(trace, Bfc::new(capacity, growth)),
+        Allocator::Arena(settings) => {
+            // A memory pattern holds the same all through its run, so the moment to show is when most is alive.
+            let fullest = trace.levels(|_| true).min_by_key(|level| Reverse(level.total));
+            Replay { peak_event: fullest.map_or(0, |level| level.event), ..run(trace, Arena::new(capacity, settings)) }
+        }
     }
 }
 
 /// What the allocators have in common. Requests are never for 0 bytes.
 trait Heap {
+    /// Whether its framework tries another plan when a workspace is refused.
+    const SURVIVES_REFUSED_WORKSPACE: bool = true;
+
     /// A live block, or `None` if there is no room even after releasing what can be released.
     fn allocate(&mut self, bytes: u64) -> Option<BlockId>;
+    /// The same for [`Placement::Apart`].
+    fn allocate_apart(&mut self, bytes: u64) -> Option<BlockId> {
+        self.allocate(bytes)
+    }
+    /// Called before each input is allocated.
+    fn start_run(&mut self) {}
     fn free(&mut self, id: BlockId);
     /// Returns the idle memory that it can to the driver.
     fn empty_cache(&mut self) {}
@@ -115,7 +136,7 @@ fn time_plans(heap: &mut impl Heap, largest_plan: u64) -> u64 {
 fn run<H: Heap>(trace: &Trace, mut heap: H) -> Replay {
     let mut replay = Replay::default();
     let mut placed: Vec<Option<BlockId>> = vec![None; trace.buffers.len()];
-    let mut allocated = 0;
+    let (mut allocated, mut has_pattern) = (0, false);
     for level in trace.levels(|buffer| buffer.kind.is_tensor()).filter(|level| level.buffer.bytes > 0) {
         let (event, id, buffer) = (level.event, level.id, level.buffer);
         if !level.allocates {
@@ -125,14 +146,25 @@ fn run<H: Heap>(trace: &Trace, mut heap: H) -> Replay {
             }
             continue;
         }
-        if buffer.placement == Placement::InBlock {
-            continue;
+        if buffer.kind == Kind::Input {
+            heap.start_run();
         }
-        if buffer.placement == Placement::Trial {
-            replay.reserved = replay.reserved.max(time_plans(&mut heap, buffer.bytes));
-            continue;
+        let granted = match buffer.placement {
+            Placement::InBlock => continue,
+            Placement::InPattern if has_pattern => continue,
+            Placement::Trial => {
+                replay.reserved = replay.reserved.max(time_plans(&mut heap, buffer.bytes));
+                continue;
+            }
+            Placement::Apart => heap.allocate_apart(buffer.bytes),
+            Placement::Own | Placement::Block | Placement::Pattern | Placement::InPattern => {
+                heap.allocate(buffer.bytes)
+            }
+        };
+        if buffer.placement == Placement::Pattern {
+            has_pattern = granted.is_some();
         }
-        match heap.allocate(buffer.bytes) {
+        match granted {
             Some(block) => {
                 placed[id] = Some(block);
                 allocated += heap.blocks()[block].size;
@@ -142,7 +174,8 @@ fn run<H: Heap>(trace: &Trace, mut heap: H) -> Replay {
                     (replay.allocated, replay.peak_event) = (allocated, event);
                 }
             }
-            None if buffer.kind == Kind::Workspace => replay.refused.push(id),
+            None if buffer.placement == Placement::Pattern => {}
+            None if buffer.kind == Kind::Workspace && H::SURVIVES_REFUSED_WORKSPACE => replay.refused.push(id),
             None => {
                 replay.failure = Some(Failure {
                     event,

@@ -2,15 +2,15 @@
 
 use super::subject::Subject;
 use super::{Answer, Status};
-use crate::cards::Architecture;
+use crate::cards;
 use crate::error::Result;
 use crate::report::escape;
-use crate::run::RunFlags;
+use crate::run::{Run, RunFlags};
 use crate::trace::{Event, Placement};
 use crate::units::spell;
 use std::fmt::Write;
 
-/// Print every allocation and free of a run on compute capability 8.6, to compare with a framework's own
+/// Print every allocation and free of a run, to compare with a framework's own
 #[derive(clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]
@@ -20,7 +20,9 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args) -> Result<Answer> {
-    let step = args.subject.open()?.workload().step(&args.run.into(), Architecture(86))?;
+    let run = Run::from(args.run);
+    let architecture = cards::find(run.gpu.as_deref().unwrap_or(cards::TYPICAL))?.architecture;
+    let step = args.subject.open()?.workload().step(&run, architecture)?;
     let mut text = String::new();
     for (index, event) in step.trace.events.iter().enumerate() {
         let (sign, id) = match *event {

@@ -60,8 +60,8 @@ impl Plans {
     pub fn new(workspaces: ConvWorkspace, benchmark: bool, architecture: Architecture) -> Self {
         let selection = match workspaces {
             ConvWorkspace::None => Selection::Ignored,
-            ConvWorkspace::Auto if benchmark => Selection::Fastest,
-            ConvWorkspace::Auto => Selection::FirstChoice,
+            ConvWorkspace::Auto | ConvWorkspace::Staged if benchmark => Selection::Fastest,
+            ConvWorkspace::Auto | ConvWorkspace::Staged => Selection::FirstChoice,
         };
         Self { architecture, selection, timed: FxHashSet::default() }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::graph::{Graph, NodeId};
+use crate::graph::{Graph, Node, NodeId};
 use crate::network::{Layer, Network, Op, Unknown};
 use crate::shape::Shapes;
 use crate::trace::LayerId;
@@ -35,4 +35,16 @@ pub(super) fn gaps(graph: &Graph, network: &Network, shapes: &Shapes, unknown: V
     }
     let gap = |(id, reason)| Gap { node: graph.node(id).name.clone(), op: graph.node(id).op.clone(), reason };
     reasons.into_iter().map(gap).collect()
+}
+
+/// For a runtime that runs the file as it is, and so needs only the shapes.
+pub(super) fn unshaped_nodes(graph: &Graph, shapes: &Shapes) -> Vec<Gap> {
+    let gap =
+        |node: &Node, reason: &str| Gap { node: node.name.clone(), op: node.op.clone(), reason: reason.to_owned() };
+    let mut gaps: Vec<_> = shapes.unknown.iter().map(|(id, reason)| gap(graph.node(*id), reason)).collect();
+    if gaps.is_empty() {
+        let is_unshaped = |node: &&Node| node.outputs.iter().flatten().any(|&output| shapes.shape(output).is_none());
+        gaps.extend(graph.nodes.iter().find(is_unshaped).map(|node| gap(node, "its shape is not known")));
+    }
+    gaps
 }

@@ -14,9 +14,13 @@ pub(super) fn covers(mode: Mode, loss: Loss) -> String {
         Mode::Train => format!(", one forward and backward pass, and the {loss} loss"),
         Mode::Infer => " and one forward pass".to_owned(),
     };
+    let serving = match mode {
+        Mode::Train => "",
+        Mode::Infer => " To serve the file with ONNX Runtime, give --framework onnxruntime. TensorRT is not modelled.",
+    };
     format!(
         "One network{pass}. Anything more in the step, such as a second network, is left out: for PyTorch, record \
-         it with `vramplan check -- python train.py`."
+         it with `vramplan check -- python train.py`.{serving}"
     )
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use super::gaps::gaps;
+use super::gaps::{gaps, unshaped_nodes};
 use super::notes;
 use super::outline::outline;
 use super::usual_loss::usual_loss;
@@ -13,7 +13,7 @@ use crate::guess::Guess;
 use crate::network::Network;
 use crate::recover::{Exporter, Reading, Ultralytics, raw_heads, recover, sign_of_a_detector, with_costlier_branches};
 use crate::run::{Framework, Loss, Mode, Run, Setting};
-use crate::runtime::{self, Job, Runtime, Simulation};
+use crate::runtime::{self, FileJob, FileRun, Job, Runtime, Simulation};
 use crate::shape::{Shaper, Shapes};
 use crate::trace::Sites;
 use crate::workload::{Extent, Outline, Recipe, Step, Workload};
@@ -107,6 +107,9 @@ impl OnnxModel {
     pub fn step_under(&self, runtime: &dyn Runtime, run: &Run, architecture: Architecture) -> Result<Step> {
         run.refuse_unused(runtime.id(), runtime.options())?;
         let shapes = self.shapes(run)?;
+        if let Some(ran) = runtime.run_file(&FileJob { graph: &self.graph, shapes: &shapes, run, architecture }) {
+            return Ok(self.step_of_file(ran.map_err(|error| error.at(&self.name))?, shapes, run));
+        }
         let validation =
             run.validation().map(|run| self.shapes(&run).map_err(|error| error.at("validation"))).transpose()?;
         let Recovered { network, sites } = &*self.recovered(&shapes, run)?;
@@ -142,6 +145,19 @@ impl OnnxModel {
             extent: Extent { batch: shapes.batch, size: shapes.size },
             ..Step::default()
         })
+    }
+
+    fn step_of_file(&self, ran: FileRun, shapes: Shapes, run: &Run) -> Step {
+        Step {
+            trace: ran.trace,
+            recipe: Recipe { mode: run.mode, precision: ran.precision, ..Recipe::default() },
+            covers: ran.covers.to_owned(),
+            warnings: run.ignored_in_inference(),
+            gaps: unshaped_nodes(&self.graph, &shapes),
+            guesses: [shapes.guesses, ran.guesses].concat(),
+            extent: Extent { batch: shapes.batch, size: shapes.size },
+            ..Step::default()
+        }
     }
 
     /// The network comes from the canonical shapes, and so is the same whatever was asked before.
@@ -192,6 +208,10 @@ impl Workload for OnnxModel {
     }
 
     fn outline(&self, run: &Run) -> Result<Option<Outline>> {
+        // The layers of a file that is run as it is are not those of the network.
+        if run.framework == Some(Framework::Onnxruntime) {
+            return Ok(None);
+        }
         let model = self.as_it_runs(run);
         let shapes = model.shapes(run)?;
         Ok(Some(outline(&model.recovered(&shapes, run)?.network, &shapes)))

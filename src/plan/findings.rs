@@ -9,7 +9,7 @@ use super::budget::Budget;
 use super::holdings::{Part, describe};
 use super::verdict::{Outcome, Verdict, less_margin};
 use crate::run::Run;
-use crate::trace::{Buffer, BufferId, Kind, LayerId};
+use crate::trace::{Buffer, BufferId, Kind, LayerId, Placement};
 use crate::units::{Bytes, element_count};
 
 /// The most findings of one rule. Nodes that could not be analysed are all listed.
@@ -118,7 +118,8 @@ impl<'a> Evidence<'a> {
 
     fn tensors_past_the_card(&self) -> Vec<Finding> {
         let buffers = self.outcome.step.trace.buffers.iter();
-        let too_large = buffers.filter(|buffer| buffer.kind != Kind::Workspace && self.exceeds_card(buffer));
+        let is_needed = |buffer: &Buffer| buffer.kind != Kind::Workspace && buffer.placement != Placement::Pattern;
+        let too_large = buffers.filter(|buffer| is_needed(buffer) && self.exceeds_card(buffer));
         self.about_largest("tensor-exceeds-card", MOST_PER_RULE, too_large, |_| {
             ", which alone is more than the limit".to_owned()
         })

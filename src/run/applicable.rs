@@ -1,6 +1,6 @@
 //! Which options mean something for a runtime and a mode.
 
-use super::{Activations, Mode, Run};
+use super::{Activations, ConvWorkspace, GraphOptimization, Mode, Run};
 use crate::error::{Error, Result};
 
 impl Run {
@@ -20,13 +20,19 @@ impl Run {
             ("--activations", self.activations != Activations::Auto),
             ("--objects", self.objects.is_some()),
             ("--label-size", self.label_size.is_some()),
+            ("--conv-workspace staged", self.conv_workspace == ConvWorkspace::Staged),
+            ("--graph-optimization", self.graph_optimization != GraphOptimization::All),
+            ("--no-memory-pattern", self.no_memory_pattern),
+            ("--exact-arena", self.exact_arena),
+            ("--weights-outside-arena", self.weights_outside_arena),
             ("--keras", self.keras.is_some()),
             ("--no-xla", self.no_xla),
             ("--memory-growth", self.memory_growth),
             ("--fit-array", !self.fit_array.is_empty()),
         ];
         if let Some(flag) = given(particular).find(|flag| !understood.contains(flag)) {
-            return Err(Error::option(format!("{flag} does not apply to a {runtime} run"))
+            let article = if runtime.starts_with('o') { "an" } else { "a" };
+            return Err(Error::option(format!("{flag} does not apply to {article} {runtime} run"))
                 .with_hint("leave it out, or set --framework if the file's producer is misleading"));
         }
         let training = [

@@ -1,12 +1,13 @@
 //! The changes to a run that can make it fit.
 
-use super::{InputShape, Mode, Optimizer, Precision, Run, Size};
+use super::{ConvWorkspace, InputShape, Mode, Optimizer, Precision, Run, Size};
 
 /// Something about a run that a search or a remedy varies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Setting {
     ExpandableSegments,
     MemoryGrowth,
+    Session(SessionOption),
     FitArrays,
     FusedOptimizer,
     ValidationBatch,
@@ -18,6 +19,42 @@ pub(crate) enum Setting {
     Size,
 }
 
+/// An option of an ONNX Runtime session that saves memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SessionOption {
+    NoMemoryPattern,
+    ExactArena,
+    WeightsOutsideArena,
+    NoWorkspace,
+}
+
+impl SessionOption {
+    fn set(self, run: &mut Run) {
+        match self {
+            Self::NoMemoryPattern => run.no_memory_pattern = true,
+            Self::ExactArena => run.exact_arena = true,
+            Self::WeightsOutsideArena => run.weights_outside_arena = true,
+            Self::NoWorkspace => run.conv_workspace = ConvWorkspace::None,
+        }
+    }
+
+    pub fn is_set(self, run: &Run) -> bool {
+        let mut with_it = run.clone();
+        self.set(&mut with_it);
+        with_it == *run
+    }
+
+    /// Its stable name in JSON, and the same in words.
+    fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::NoMemoryPattern => ("no-memory-pattern", "no memory pattern"),
+            Self::ExactArena => ("exact-arena", "an arena that grows by what is asked"),
+            Self::WeightsOutsideArena => ("weights-outside-arena", "the weights outside the arena"),
+            Self::NoWorkspace => ("no-conv-workspace", "slower convolutions with no workspace"),
+        }
+    }
+}
+
 impl Setting {
     /// Whether a remedy changes it only as far as the run needs.
     pub fn is_graded(self) -> bool {
@@ -26,7 +63,7 @@ impl Setting {
 
     /// Whether it decides where tensors go, and not which there are.
     pub fn is_placement(self) -> bool {
-        matches!(self, Self::ExpandableSegments | Self::MemoryGrowth)
+        matches!(self, Self::ExpandableSegments | Self::MemoryGrowth | Self::Session(_))
     }
 }
 
@@ -35,6 +72,7 @@ impl Setting {
 pub(crate) enum Change {
     ExpandableSegments,
     NoMemoryGrowth,
+    Session(SessionOption),
     StreamData,
     FusedOptimizer,
     ValidationBatch(u64),
@@ -64,6 +102,7 @@ impl Change {
         match self {
             Self::ExpandableSegments => run.expandable_segments = true,
             Self::NoMemoryGrowth => run.memory_growth = false,
+            Self::Session(option) => option.set(run),
             Self::StreamData => run.fit_array.clear(),
             Self::FusedOptimizer => run.fused_optimizer = true,
             Self::ValidationBatch(batch) => run.val_batch = Some(*batch),
@@ -83,6 +122,7 @@ impl Change {
         match self {
             Self::ExpandableSegments => "expandable-segments",
             Self::NoMemoryGrowth => "no-memory-growth",
+            Self::Session(option) => option.names().0,
             Self::StreamData => "stream-data",
             Self::FusedOptimizer => "fused-optimizer",
             Self::ValidationBatch(_) => "smaller-validation-batch",
@@ -98,6 +138,7 @@ impl Change {
         match self {
             Self::ExpandableSegments => "expandable segments".to_owned(),
             Self::NoMemoryGrowth => "no memory growth".to_owned(),
+            Self::Session(option) => option.names().1.to_owned(),
             Self::StreamData => "the data set kept on the host".to_owned(),
             Self::FusedOptimizer => "a fused optimizer".to_owned(),
             Self::ValidationBatch(batch) => format!("validation batch {batch}"),

@@ -27,6 +27,8 @@ choice! {
         Pytorch,
         #[value(alias = "tf", alias = "keras")]
         Tensorflow,
+        #[value(alias = "ort")]
+        Onnxruntime,
     }
 }
 
@@ -118,6 +120,18 @@ choice! {
         #[default]
         Auto,
         None,
+        Staged,
+    }
+}
+
+choice! {
+    /// ONNX Runtime's `graph_optimization_level`.
+    #[derive(Default)]
+    GraphOptimization {
+        #[default]
+        #[value(alias = "extended")]
+        All,
+        Basic,
     }
 }
 

@@ -7,9 +7,10 @@ mod values;
 
 use clap::Args;
 
-pub(crate) use change::{Change, Setting};
+pub(crate) use change::{Change, SessionOption, Setting};
 pub use choices::{
-    Activations, ConvWorkspace, FoldedNorm, Framework, InputLayout, Keras, Loss, Mode, Optimizer, Precision,
+    Activations, ConvWorkspace, FoldedNorm, Framework, GraphOptimization, InputLayout, Keras, Loss, Mode, Optimizer,
+    Precision,
 };
 pub use values::{InputShape, Share, Size, Version};
 
@@ -20,6 +21,7 @@ const CARD: &str = "Card";
 const TRAINING: &str = "Training";
 const PYTORCH: &str = "PyTorch";
 const TENSORFLOW: &str = "TensorFlow";
+const ONNX_RUNTIME: &str = "ONNX Runtime";
 const READING: &str = "Reading the file";
 
 /// One way to run a network. Start from `Run::default()` and set what you know; the report states
@@ -64,7 +66,7 @@ pub struct Run {
     #[arg(long, value_name = "SHARE", help_heading = CARD)]
     pub margin: Option<Share>,
 
-    /// Whether to count cuDNN's convolution workspaces
+    /// Whether to count cuDNN's convolution workspaces. For ONNX Runtime, `staged` gives each a copy of all its tensors
     #[arg(long, value_enum, default_value_t, help_heading = CARD)]
     pub conv_workspace: ConvWorkspace,
 
@@ -72,7 +74,8 @@ pub struct Run {
     #[arg(long, value_enum, ignore_case = true, help_heading = TRAINING)]
     pub framework: Option<Framework>,
 
-    /// Training or inference
+    /// Training or inference. ONNX Runtime only infers
+    #[arg(default_value_ifs = [("framework", "onnxruntime", "infer"), ("framework", "ort", "infer")])]
     #[arg(long, value_enum, default_value_t, help_heading = TRAINING)]
     pub mode: Mode,
 
@@ -167,6 +170,22 @@ pub struct Run {
     /// The size of an array passed to fit(), which is copied whole to the card. Repeatable
     #[arg(long, value_name = "SIZE", value_parser = values::memory, help_heading = TENSORFLOW)]
     pub fit_array: Vec<Bytes>,
+
+    /// The session's graph_optimization_level
+    #[arg(long, value_enum, default_value_t, help_heading = ONNX_RUNTIME)]
+    pub graph_optimization: GraphOptimization,
+
+    /// The session has enable_mem_pattern = False
+    #[arg(long, help_heading = ONNX_RUNTIME)]
+    pub no_memory_pattern: bool,
+
+    /// The arena grows by just what is asked for: kSameAsRequested
+    #[arg(long, help_heading = ONNX_RUNTIME)]
+    pub exact_arena: bool,
+
+    /// The weights bypass the arena: session.use_device_allocator_for_initializers
+    #[arg(long, help_heading = ONNX_RUNTIME)]
+    pub weights_outside_arena: bool,
 
     /// Where the channel axis of the inputs is [default: from the first layers]
     #[arg(long, value_enum, help_heading = READING)]

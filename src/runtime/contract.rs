@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::allocator::Allocator;
 use crate::cards::{Architecture, Overhead};
 use crate::error::Result;
+use crate::graph::Graph;
 use crate::guess::Guess;
 use crate::network::Network;
 use crate::run::{Change, Loss, Mode, Precision, Run};
@@ -22,6 +23,11 @@ pub(crate) trait Runtime: Overhead + Debug + Sync {
     /// Of the options that only some runtimes have, those that this one reads. The rest are refused.
     fn options(&self) -> &'static [&'static str];
 
+    /// `Some` from a runtime that runs the file as it is. It has no use for the network that was trained.
+    fn run_file(&self, _job: &FileJob<'_>) -> Option<Result<FileRun>> {
+        None
+    }
+
     /// The allocations and frees that it makes to run a network.
     fn simulate(&self, job: &Job<'_>) -> Result<Simulation>;
 
@@ -37,6 +43,25 @@ pub(crate) trait Runtime: Overhead + Debug + Sync {
     fn uncompiled(&self, _run: &Run) -> Option<Run> {
         None
     }
+}
+
+/// Everything that decides the trace of a file.
+#[derive(Clone, Copy)]
+pub(crate) struct FileJob<'a> {
+    pub graph: &'a Graph,
+    pub shapes: &'a Shapes,
+    pub run: &'a Run,
+    pub architecture: Architecture,
+}
+
+/// A file's trace, and what it rests on.
+pub(crate) struct FileRun {
+    pub trace: Trace,
+    /// The type of the largest weight, as `--precision` would spell it.
+    pub precision: String,
+    /// What the trace includes and what it leaves out, as sentences.
+    pub covers: &'static str,
+    pub guesses: Vec<Guess>,
 }
 
 /// Everything that decides the trace of a network.

@@ -3,11 +3,12 @@
 //! A runtime is a folder here, a value of `--framework`, and its line in [`of`].
 
 mod contract;
+mod onnxruntime;
 mod pytorch;
 mod tensorflow;
 
 use crate::run::Framework;
-pub(crate) use contract::{Job, Runtime, Simulation};
+pub(crate) use contract::{FileJob, FileRun, Job, Runtime, Simulation};
 #[cfg(test)]
 pub(crate) use pytorch::PyTorch;
 
@@ -18,5 +19,6 @@ pub(crate) fn of(framework: Framework) -> &'static dyn Runtime {
     match framework {
         Framework::Pytorch => PYTORCH,
         Framework::Tensorflow => TENSORFLOW,
+        Framework::Onnxruntime => &onnxruntime::OnnxRuntime,
     }
 }

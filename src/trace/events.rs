@@ -29,7 +29,7 @@ pub(crate) enum Kind {
     ActivationGradient,
     /// A layout copy or another temporary that a kernel cannot do without.
     Temporary,
-    /// A library's scratch space. If it is refused, the kernel takes a slower way and the run goes on.
+    /// A library's scratch space. If it is refused, PyTorch and TensorFlow take a slower way and go on.
     Workspace,
 }
 
@@ -53,6 +53,19 @@ pub(crate) enum Placement {
     /// It is a request that is halved until it fits, and the allocator's cache is emptied after it. Only `reserved`
     /// shows it.
     Trial,
+    /// It is taken straight from the device, beside the allocator's own regions.
+    Apart,
+    /// It is a request that may be refused, and reports and sums show what is in it instead.
+    Pattern,
+    /// It lies in the pattern that is alive, or is a request of its own if that was refused.
+    InPattern,
+}
+
+impl Placement {
+    /// Whether reports and sums count the buffer itself.
+    pub fn is_shown(self) -> bool {
+        !matches!(self, Self::Block | Self::Trial | Self::Pattern)
+    }
 }
 
 /// A piece of memory.

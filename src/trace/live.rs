@@ -1,6 +1,6 @@
 //! The one walk over a trace that adds up what is alive.
 
-use super::events::{Buffer, BufferId, Event, Kind, Placement, Trace};
+use super::events::{Buffer, BufferId, Event, Kind, Trace};
 
 /// One event, and the live bytes just after it.
 #[derive(Clone, Copy, Debug)]
@@ -36,8 +36,7 @@ impl Trace {
         self.events.iter().enumerate().map(move |(event, &action)| {
             let (Event::Allocate(id) | Event::Free(id)) = action;
             let (buffer, allocates) = (self.buffer(id), action == Event::Allocate(id));
-            let group =
-                group_of(id, buffer).filter(|_| !matches!(buffer.placement, Placement::Block | Placement::Trial));
+            let group = group_of(id, buffer).filter(|_| buffer.placement.is_shown());
             // The writer refuses a trace whose buffers could add up past 64 bits.
             let apply = |sum: u64| if allocates { sum + buffer.bytes } else { sum - buffer.bytes };
             let mut in_group = 0;
@@ -76,8 +75,7 @@ impl Trace {
     pub fn alive_after(&self, events: usize) -> Vec<BufferId> {
         let mut is_alive = vec![false; self.buffers.len()];
         for level in self.levels(|_| false).take(events) {
-            is_alive[level.id] =
-                level.allocates && level.buffer.bytes > 0 && level.buffer.placement != Placement::Block;
+            is_alive[level.id] = level.allocates && level.buffer.bytes > 0 && level.buffer.placement.is_shown();
         }
         (0..is_alive.len()).map(BufferId::new).filter(|&id| is_alive[id]).collect()
     }

@@ -5,6 +5,7 @@ mod cards;
 mod common;
 mod explain;
 mod gate;
+mod onnxruntime;
 mod plan;
 mod pytorch;
 mod random_networks;

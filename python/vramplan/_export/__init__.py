@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._errors import Error, ExportError
-from .._options import Size
+from .._options import Size, is_inference
 
 ANY_SIZE = "any"
 """For a search, which needs the graph traced at some size but at no particular one."""
@@ -42,7 +42,7 @@ def graph_of(model: Any, given: dict[str, Any], example: Any, size: Size | None)
         graph = torch_module.export(model, given, example, size)
     else:
         raise Error(f"a model is a path, a torch.nn.Module or a Keras model, not a {type(model).__name__}")
-    if given.get("mode") in ("infer", "inference", "eval"):
+    if is_inference(given):
         graph.options = {name: value for name, value in graph.options.items() if name not in TRAINING_OPTIONS}
     return graph
 

@@ -20,7 +20,7 @@ import torch
 from torch import nn
 
 from .._errors import ExportError
-from .._options import Size
+from .._options import Size, is_inference
 from . import Graph, first_line, require, torch_dry, torch_inputs, torch_options, weights
 from .torch_inputs import Inputs
 
@@ -38,7 +38,7 @@ def export(model: Any, given: dict[str, Any], example: Any, size: Size | None) -
         options |= torch_options.of_process(model)
     else:
         options = {"precision": options["precision"], "batch": 1}
-    is_training = given.get("mode") not in ("infer", "inference", "eval")
+    is_training = not is_inference(given)
     with ONE_AT_A_TIME:
         proto = _first_export(module, torch_inputs.candidates(module, given, example, size), is_training)
     used = {name for node in proto.graph.node for name in node.input}

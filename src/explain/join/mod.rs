@@ -12,7 +12,7 @@ use crate::cards;
 use crate::error::Result;
 use crate::model::Model;
 use crate::plan::{Moment, Planner, Report, Verdict};
-use crate::run::{Framework, Precision, Run};
+use crate::run::{Framework, Mode, Precision, Run};
 use crate::units::Bytes;
 use locate::Place;
 
@@ -55,7 +55,8 @@ fn framework(failure: &Failure) -> Option<Framework> {
         Source::Pytorch => Some(Framework::Pytorch),
         // Under JAX, the model of Keras on XLA is the nearest.
         Source::Tensorflow | Source::Xla | Source::Jax => Some(Framework::Tensorflow),
-        Source::Unknown | Source::OnnxRuntime | Source::Tensorrt | Source::Paddle | Source::Mxnet => None,
+        Source::OnnxRuntime => Some(Framework::Onnxruntime),
+        Source::Unknown | Source::Tensorrt | Source::Paddle | Source::Mxnet => None,
     }
 }
 
@@ -123,6 +124,9 @@ pub(super) fn join(
 fn settings(model: &Model, given: &Run, failure: &Failure, inferred: &mut Vec<String>) -> Run {
     let mut run = given.clone();
     run.framework = run.framework.or(framework(failure));
+    if run.framework == Some(Framework::Onnxruntime) {
+        run.mode = Mode::Infer;
+    }
     if let Some(room) = room(failure).filter(|&room| room > 0 && !run.gives_limit()) {
         run.memory = Some(Bytes(room));
         inferred.push(format!("The limit is the {} that the log shows could be had.", Bytes(room)));

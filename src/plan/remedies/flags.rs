@@ -5,7 +5,7 @@ use crate::units::spell;
 
 /// The arguments to add, and the options to drop first, to turn one run into another.
 pub(super) fn between(before: &Run, after: &Run) -> (Vec<String>, Vec<&'static str>) {
-    fn settings(run: &Run) -> [(&'static str, Vec<String>); 18] {
+    fn settings(run: &Run) -> [(&'static str, Vec<String>); 22] {
         let one = |value: Option<String>| Vec::from_iter(value);
         let number = |value: Option<u64>| one(value.map(|value| value.to_string()));
         let switch = |on: bool| one(on.then(String::new));
@@ -26,6 +26,10 @@ pub(super) fn between(before: &Run, after: &Run) -> (Vec<String>, Vec<&'static s
             ("--fused-optimizer", switch(run.fused_optimizer)),
             ("--expandable-segments", switch(run.expandable_segments)),
             ("--memory-growth", switch(run.memory_growth)),
+            ("--no-memory-pattern", switch(run.no_memory_pattern)),
+            ("--exact-arena", switch(run.exact_arena)),
+            ("--weights-outside-arena", switch(run.weights_outside_arena)),
+            ("--conv-workspace", vec![run.conv_workspace.to_string()]),
             ("--fit-array", run.fit_array.iter().map(|bytes| bytes.0.to_string()).collect()),
             ("--checkpoint", one((!run.checkpoint.is_empty()).then(|| run.checkpoint.join(",")))),
         ]

@@ -3,17 +3,21 @@
 use crate::error::Result;
 use crate::plan::planner::Planner;
 use crate::plan::search::{Batches, Family, accepted};
-use crate::run::{Change, Mode, Optimizer, Precision, Run, Setting, Size};
+use crate::run::{Change, Mode, Optimizer, Precision, Run, SessionOption, Setting, Size};
 use crate::workload::Extent;
 
 /// From the setting whose change disturbs the training least to the one whose change disturbs it most.
-pub(super) const BY_DISTURBANCE: [Setting; 10] = [
+pub(super) const BY_DISTURBANCE: [Setting; 14] = [
     Setting::ExpandableSegments,
     Setting::MemoryGrowth,
+    Setting::Session(SessionOption::NoMemoryPattern),
+    Setting::Session(SessionOption::WeightsOutsideArena),
+    Setting::Session(SessionOption::ExactArena),
     Setting::FitArrays,
     Setting::FusedOptimizer,
     Setting::ValidationBatch,
     Setting::Precision,
+    Setting::Session(SessionOption::NoWorkspace),
     Setting::Batch,
     Setting::Checkpoints,
     Setting::Optimizer,
@@ -69,6 +73,7 @@ impl Proposer<'_> {
             Setting::ExpandableSegments if self.planner.budget.is_on_windows() => None,
             Setting::ExpandableSegments => (!run.expandable_segments).then_some(Change::ExpandableSegments),
             Setting::MemoryGrowth => run.memory_growth.then_some(Change::NoMemoryGrowth),
+            Setting::Session(option) => (!option.is_set(run)).then_some(Change::Session(option)),
             Setting::FitArrays => (!run.fit_array.is_empty()).then_some(Change::StreamData),
             Setting::FusedOptimizer => (is_training && !run.fused_optimizer).then_some(Change::FusedOptimizer),
             Setting::ValidationBatch => self.validation_batch(run)?,

@@ -39,24 +39,26 @@ fn needs(optimizer: Optimizer) -> Needs {
     Needs { state, temporaries, with_decay, can_fuse }
 }
 
-/// The temporaries of an update.
-#[derive(Clone, Copy)]
-enum Update {
-    /// So many for every parameter at once.
-    Foreach(usize),
-    /// For each parameter in turn: some that are gone within a line, and some whose names hold them until the next
-    /// parameter's replace them.
-    OneByOne { decays: bool, passing: usize, named: usize },
+/// The temporaries of an update, each of one parameter's size.
+#[derive(Clone, Copy, Default)]
+struct Update {
+    /// Those that exist for every parameter at once.
+    lists: usize,
+    /// Those for each parameter in turn that are gone before the next.
+    passing: usize,
+    /// Those whose names hold them until the next parameter's replace them.
+    named: usize,
 }
 
 impl Update {
     fn of(run: &Run, release: Release) -> Self {
         let Needs { temporaries, with_decay, .. } = needs(run.optimizer);
         let decays = run.weight_decay && !matches!(run.optimizer, Optimizer::Adamw | Optimizer::Lion);
-        let one_by_one = |passing, named| Self::OneByOne { decays, passing, named };
-        let foreach_and_decay = |temporaries: usize| Self::Foreach(temporaries + usize::from(decays));
+        let foreach = |lists| Self { lists, ..Self::default() };
+        let foreach_and_decay = |lists: usize| foreach(lists + usize::from(decays));
+        let one_by_one = |passing: usize, named| Self { lists: 0, passing: passing + usize::from(decays), named };
         match run.optimizer {
-            _ if run.fused_optimizer => Self::Foreach(0),
+            _ if run.fused_optimizer => Self::default(),
             optimizer if release.updates_one_by_one() => match optimizer {
                 Optimizer::Sgd | Optimizer::SgdMomentum => one_by_one(0, 0),
                 Optimizer::SgdNesterov | Optimizer::Lion => one_by_one(1, 0),
@@ -66,14 +68,14 @@ impl Update {
                 Optimizer::Adamax => one_by_one(1, 2),
                 Optimizer::Radam => one_by_one(2, 2),
             },
-            // Its `foreach` form had a loop over the parameters in it.
-            Optimizer::Adamax if release.is_before(2, 3) => Self::OneByOne { decays: false, passing: 1, named: 2 },
+            // Its `foreach` form had a loop over the parameters in it, which also made int64 indices.
+            Optimizer::Adamax if release.is_before(2, 3) => Self { lists: usize::from(decays), passing: 2, named: 2 },
             // The first `foreach` forms made a new list where later ones work in place.
             Optimizer::Adam | Optimizer::Adamw | Optimizer::Amsgrad | Optimizer::Nadam if release.is_before(2, 1) => {
                 foreach_and_decay(2)
             }
             Optimizer::Adagrad | Optimizer::Radam if release.is_before(2, 1) => foreach_and_decay(3),
-            _ => Self::Foreach(if run.weight_decay { with_decay } else { temporaries }),
+            _ => foreach(if run.weight_decay { with_decay } else { temporaries }),
         }
     }
 }
@@ -116,20 +118,13 @@ impl Stepper {
             torch.work_on(leaf.layer, "optimizer.step");
             torch.allocate(leaf.layout.clone(), leaf.dtype, Kind::Optimizer, "optimizer temporary")
         };
-        let mut held = Vec::new();
-        match self.update {
-            Update::Foreach(lists) => held.extend((0..lists).flat_map(|_| trained()).map(temporary)),
-            Update::OneByOne { decays, passing, named } => {
-                for leaf in trained() {
-                    let _decayed = decays.then(|| temporary(leaf));
-                    let _passing: Vec<_> = (0..passing).map(|_| temporary(leaf)).collect();
-                    for name in 0..named {
-                        match held.get_mut(name) {
-                            Some(last) => *last = temporary(leaf),
-                            None => held.push(temporary(leaf)),
-                        }
-                    }
-                }
+        let Update { lists, passing, named } = self.update;
+        let _lists: Vec<_> = (0..lists).flat_map(|_| trained()).map(temporary).collect();
+        let mut names = vec![None; named];
+        for leaf in trained().filter(|_| passing + named > 0) {
+            let _passing: Vec<_> = (0..passing).map(|_| temporary(leaf)).collect();
+            for name in &mut names {
+                *name = Some(temporary(leaf));
             }
         }
         torch.work_on(None, "optimizer.step");

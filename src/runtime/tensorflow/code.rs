@@ -7,7 +7,7 @@ pub(super) fn of(change: &Change, changed: &Run) -> Option<String> {
         Change::Precision(Precision::AmpFp16) => {
             r#"keras.mixed_precision.set_global_policy("mixed_float16")"#.to_owned()
         }
-        Change::ExpandableSegments | Change::Precision(_) => return None,
+        Change::Session(_) | Change::ExpandableSegments | Change::Precision(_) => return None,
         Change::NoMemoryGrowth => "tf.config.experimental.set_memory_growth(gpu, False)".to_owned(),
         Change::StreamData => {
             r#"with tf.device("CPU"): data = tf.data.Dataset.from_tensor_slices((x, y)).batch(batch_size)"#.to_owned()

@@ -53,6 +53,15 @@ fn peaks_agree_with_pytorch_on_the_null_device() {
 }
 
 #[test]
+fn older_releases_agree_with_themselves_on_the_null_device() {
+    let null_device = ["--gpu", "rtx3090", "--conv-workspace", "none", "--memory", "1024GiB"];
+    for row in rows("releases.csv") {
+        let error = error(&check(&row["model"], &row["flags"], &null_device), "allocated", &row["allocated"]);
+        assert!(error.abs() < 0.02, "{error:+.3} for {row:?}");
+    }
+}
+
+#[test]
 fn verdicts_and_peaks_agree_with_real_cards() {
     let mut errors: HashMap<String, Vec<f64>> = HashMap::new();
     for row in rows("real-cards.csv") {
