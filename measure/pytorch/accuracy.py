@@ -31,7 +31,8 @@ class Case:
 
 
 def check(binary: str, model: Path, flags: list[str]) -> dict[str, Any]:
-    done = subprocess.run([binary, "check", str(model), *flags, "--format", "json"], capture_output=True, check=False)
+    command = [binary, "check", str(model), *flags, "--no-remedies", "--format", "json"]
+    done = subprocess.run(command, capture_output=True, check=False)
     report: dict[str, Any] = json.loads(done.stdout or "{}")
     return report if report.get("verdict") != "unknown" else {}
 

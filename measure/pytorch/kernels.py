@@ -10,7 +10,7 @@ frees more than it makes.
 import csv
 import itertools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import torch
@@ -74,13 +74,13 @@ def fft(batch: int, channels: int, side: int) -> Call:
 
 
 def cases() -> Iterator[Case]:
-    def each(make: Callable[..., Call], *choices: list[object] | list[tuple[object, ...]]) -> Iterator[Case]:
+    def each(make: Callable[..., Call], *choices: Sequence[object]) -> Iterator[Case]:
         for choice in itertools.product(*choices):
             values = [value for part in choice for value in (part if isinstance(part, tuple) else [part])]
             named = " ".join(f"{name}={value}" for name, value in zip(make.__code__.co_varnames, values))
             yield make.__name__, named, partial(make, *values)
 
-    sizes: list[object] = [(64, 128, 512, 256), (128, 128, 512, 256), (64, 32, 512, 256), (64, 128, 128, 256)]
+    sizes = [(64, 128, 512, 256), (128, 128, 512, 256), (64, 32, 512, 256), (64, 128, 128, 256)]
     sizes += [(64, 128, 512, 1024), (500, 16, 80, 320)]
     yield from each(recurrent, ["LSTM", "GRU", "RNN"], [*DTYPES], sizes, [(1, 1), (1, 2), (2, 1), (3, 2)])
     yield from each(ctc, [(64, 128, 100, 20), (500, 16, 5000, 100), (128, 64, 37, 32)], ["native", "cudnn"])

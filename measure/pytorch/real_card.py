@@ -188,7 +188,7 @@ def main() -> None:
         jobs = [(name, dataclasses.replace(run, cudnn_benchmark=True)) for name, run in jobs]
     if args.what == "limits":
         with ThreadPoolExecutor(args.workers) as threads:
-            print_rows(threads.map(lambda job: limit(*job, args.free << 30, args.memory << 30), jobs))
+            print_rows(threads.map(lambda job: limit(job[0], job[1], args.free << 30, args.memory << 30), jobs))
     else:
         task = {"compiled": measure_compiled, "overhead": measure_overhead}.get(args.what, measure)
         print_rows(each_run(task, jobs, args.workers))
