@@ -1,7 +1,8 @@
 """Exports networks of zoo.py to ONNX, without their weights.
 
 A NAME alone is a fresh Keras 2 model through tf2onnx. The suffix _keras3 uses Keras 3's own export,
-and _trained perturbs every weight first, so that no bias is zero.
+and _trained perturbs every weight first, so that no bias is zero. Networks that tf2onnx cannot
+write are exported by vramplan itself.
 """
 
 import argparse
@@ -62,6 +63,12 @@ def strip(graph: onnx.GraphProto) -> None:
 
 
 def export(name: str, folder: Path, with_dropout: bool) -> None:
+    if (net := NETS.get(name.removesuffix("_keras3"))) and net.is_live:
+        keras = load_keras(3 if name.endswith("_keras3") else 2)
+        import vramplan
+
+        vramplan.export(net.build(keras, net.shape), folder / f"{name}.onnx")
+        return
     model, proto = converted(name)
     if with_dropout:
         keep_dropout(model, proto.graph)

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import tensorflow as tf
-from tensorflow.compiler.xla.service import hlo_pb2
 from tensorflow.python.ops.resource_variable_ops import get_eager_safe_handle_data
 from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
@@ -38,16 +37,6 @@ def tensor_peak(function: Any, data: list[Any]) -> int:
         level += 0 if index in scratch else event.size
         peak = max(peak, level)
     return peak + resident(function, data)
-
-
-def xla_peak(compiled: Any, data: list[Any]) -> int:
-    """Variables and the batch, plus every other allocation in XLA's own buffer assignment."""
-    program = hlo_pb2.HloProto.FromString(
-        compiled.experimental_get_compiler_ir(*data)("optimized_hlo_proto_serialized")
-    )
-    allocations = program.buffer_assignment.buffer_allocations
-    own = sum(a.size for a in allocations if not (a.is_entry_computation_parameter or a.is_thread_local))
-    return int(own) + resident(compiled.get_concrete_function(*data), data)
 
 
 def resident(function: Any, data: list[Any]) -> int:

@@ -11,22 +11,19 @@ import math
 import subprocess
 from pathlib import Path
 
-
-def is_compiled(name: str, flags: str) -> bool:
-    """XLA's block holds its kernels' scratch space too, so there the whole allocation is compared."""
-    return "_keras3" in name and "--no-xla" not in flags
+from zoo import NETS
 
 
 def predicted(binary: Path, model: Path, flags: str) -> int:
     fixed = ["--format", "json", "--conv-workspace", "none", "--memory", "1TiB"]
     answer = subprocess.run([binary, "check", model, *flags.split(), *fixed], stdout=subprocess.PIPE, check=True)
-    return int(json.loads(answer.stdout)["peak"]["allocated" if is_compiled(model.stem, flags) else "tensors"])
+    return int(json.loads(answer.stdout)["peak"]["tensors"])
 
 
 def group_of(name: str, flags: str) -> str:
-    version = (
-        "Keras 2" if not name.endswith("_keras3") else "Keras 3, --no-xla" if "--no-xla" in flags else "Keras 3, XLA"
-    )
+    if NETS[name.removesuffix("_keras3")].is_live or "--sparse-labels" in flags:
+        return "Keras 3, --no-xla, with loops, CTC or sparse labels"
+    version = "Keras 3, --no-xla" if name.endswith("_keras3") else "Keras 2"
     return f"{version}, {'inference' if '--mode infer' in flags else 'training'}"
 
 
@@ -45,6 +42,10 @@ def main() -> None:
                 groups[group_of(name, flags)].append(error)
                 if args.each:
                     print(f"{error:+7.1%}  {model.stem} {flags}")
+    print_table(groups)
+
+
+def print_table(groups: dict[str, list[float]]) -> None:
     print("| Runs | Count | Median error | 90th percentile | Lowest | Highest |\n| --- | --- | --- | --- | --- | --- |")
     for group, errors in sorted(groups.items()):
         sizes = sorted(map(abs, errors))
