@@ -1,3 +1,6 @@
+import socket
+import threading
+
 import keras
 import keras_tuner
 import numpy as np
@@ -57,7 +60,11 @@ def test_a_batch_can_be_lowered_instead(tmp_path):
         keras.callbacks.LambdaCallback(on_train_batch_end=lambda step, logs: steps.append(step))
     ])  # fmt: skip
     [(_, batch)] = record.lowered
-    assert batch == vramplan.largest_batch(network(600), size=32, memory=MEMORY) < 32
+    assert (
+        batch
+        == vramplan.largest_batch(network(600), size=32, memory=MEMORY, fit_array=[f"{X.nbytes}B", f"{Y.nbytes}B"])
+        < 32
+    )
     assert len(steps) == -(-64 // batch)
 
 
@@ -85,3 +92,63 @@ def test_a_wrong_option_is_not_passed_over(tmp_path):
     guard(tuner, gpu="t4", precision="fp12")
     with pytest.raises(keras_tuner.errors.FatalError, match="fp12"):
         tuner.search(X, Y, verbose=0)
+
+
+def fitted(folder, model, *arguments, **keywords):
+    """Whether the guard lets one call of `fit` through, and if not, its report."""
+    tuner = keras_tuner.RandomSearch(lambda hp: model, objective="loss", directory=folder, overwrite=True)
+    record = guard(tuner, memory=keywords.pop("memory", MEMORY))
+    try:
+        tuner.hypermodel.fit(keras_tuner.HyperParameters(), model, *arguments, epochs=0, verbose=0, **keywords)
+    except keras_tuner.errors.FailedTrialError:
+        return False, record.skipped[0][1]
+    return True, None
+
+
+def test_the_arrays_of_fit_are_counted(tmp_path):
+    large, labels = np.zeros((6000, 32, 32, 1), "float64"), np.zeros((6000, 1), "uint8")
+    assert fitted(tmp_path, network(4), large, labels)[0]
+    ran, report = fitted(tmp_path, network(4), large, labels, validation_data=(large, labels))
+    batch = 32 * (32 * 32 + 1) * 4
+    assert not ran and report.json["breakdown"]["inputs"] == 2 * (large.size * 4 + labels.size) + batch
+    assert not fitted(tmp_path, network(4), large, labels, validation_split=0.2, memory="20MiB")[0]
+
+
+def test_the_batch_is_that_of_the_elements(tmp_path):
+    data = tf.data.Dataset.from_tensor_slices((X, Y))
+    assert fitted(tmp_path, network(600), data.batch(64).rebatch(2))[0]
+    zipped = tf.data.Dataset.zip(*(tf.data.Dataset.from_tensor_slices(part).batch(48) for part in (X, Y)))
+    ran, report = fitted(tmp_path, network(600), zipped)
+    assert not ran and report.json["run"]["batch"] == 48
+
+
+def test_an_unknown_verdict_runs_with_a_warning(tmp_path):
+    class Penalized(keras.Sequential):
+        def train_step(self, data):
+            with tf.GradientTape() as tape:
+                tape.watch(data[0])
+                score = self(data[0])
+            return {"loss": tf.reduce_mean(tape.gradient(score, data[0]))}
+
+    model = Penalized([keras.Input((32, 32, 1)), keras.layers.Conv2D(1, 3)])
+    model.compile("sgd", "mse")
+    with pytest.warns(UserWarning, match="(?s)lets this trial run.*train_step"):
+        assert fitted(tmp_path, model, X, Y)[0]
+
+
+def test_a_distributed_worker_skips_trials_without_ending_the_search(tmp_path, monkeypatch):
+    from keras_tuner.src.distribute import oracle_chief
+
+    widths = [600, 700, 800, 900, 4]
+    chief = search_over(widths, tmp_path / "chief")
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    for name, value in {"ORACLE_IP": "127.0.0.1", "ORACLE_PORT": port, "TUNER_ID": "tuner0"}.items():
+        monkeypatch.setenv(f"KERASTUNER_{name}", str(value))
+    threading.Thread(target=oracle_chief.start_server, args=(chief.oracle,), daemon=True).start()
+    worker = search_over(widths, tmp_path / "worker")
+    record = guard(worker, memory=MEMORY)
+    worker.search(X, Y, batch_size=32, verbose=0)
+    assert len(record.skipped) == 4
+    assert statuses(chief) == {600: "STOPPED", 700: "STOPPED", 800: "STOPPED", 900: "STOPPED", 4: "COMPLETED"}

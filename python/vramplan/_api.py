@@ -14,6 +14,7 @@ from typing import IO, TYPE_CHECKING, Any, Literal
 
 from . import _export, _function, _program, _results
 from ._errors import Error
+from ._export import keras_saved
 from ._options import Options, Size, flags, is_several, spell_size
 from ._results import Explanation, Report, Sweep
 
@@ -92,9 +93,12 @@ def opened(model: Model, options: dict[str, Any], example: Any, size: Size | Non
     if isinstance(model, (str, os.PathLike)):
         if example is not None:
             raise Error("example is for a torch.nn.Module; a file has its inputs already")
-        yield Subject(os.fsdecode(model))
-        return
-    graph = _export.graph_of(model, options, example, size)
+        if not keras_saved.is_saved_model(path := Path(os.fsdecode(model))):
+            yield Subject(os.fsdecode(model))
+            return
+        graph = keras_saved.export(path, options)
+    else:
+        graph = _export.graph_of(model, options, example, size)
     with tempfile.TemporaryDirectory(prefix="vramplan-") as folder:
         # Reports show the path as it is given, so the file is named after the model.
         name = re.sub(r"[^\w-]", "_", graph.name)[:80] + ".onnx"
@@ -252,7 +256,7 @@ def export(
 
     Returns the options that the file cannot hold, such as the frozen layers, as keywords for `check`.
     """
-    if isinstance(model, (str, os.PathLike)):
+    if isinstance(model, (str, os.PathLike)) and not keras_saved.is_saved_model(Path(os.fsdecode(model))):
         raise Error("export takes a live model; `vramplan strip` takes the weights out of a file")
     target = Path(_path(path))
     with opened(model, {}, example, size) as subject:

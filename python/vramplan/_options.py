@@ -47,6 +47,7 @@ class Options(TypedDict, total=False):
     expandable_segments: bool
     keras: Literal[2, 3]
     no_xla: bool
+    sparse_labels: bool
     memory_growth: bool
     fit_array: Memory | Sequence[Memory]
     graph_optimization: Literal["all", "basic"]

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from . import _program, _results
+from . import _program, _results, _tuner_data
 from ._api import Subject, opened
 from ._errors import Error, ExportError
 from ._options import Options
 from ._results import Report
+from ._tuner_data import Batch
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -22,7 +23,12 @@ __all__ = ["Guard", "guard"]
 Prune = Literal["certain", "oom", "tight"]
 
 _MARK = "vramplan skipped this trial"
-_DEFAULT_BATCH = 32
+_MOST_RECOMPUTED = 0.3
+# The parameters of `Model.fit`, in order.
+_FIT_PARAMETERS = (
+    "x y batch_size epochs verbose callbacks validation_split validation_data shuffle class_weight sample_weight "
+    "initial_epoch steps_per_epoch validation_steps validation_batch_size validation_freq"
+).split()
 
 
 @dataclass
@@ -48,18 +54,33 @@ def guard(tuner: Any, *, prune: Prune = "certain", lower_batch: bool = False, **
         raise Error("the tuner has no hypermodel; call vramplan.check in its own run_trial instead")
     if options.get("memory") is None:
         _program.ask(["gpus", "--", options["gpu"]] if options.get("gpu") else ["gpus", "--detect"])
-    watch = _Watch(tuner.oracle, prune, lower_batch, dict(options))
+    watch = _Watch(prune, lower_batch, dict(options))
     tuner.hypermodel.fit = functools.partial(watch.trial, tuner.hypermodel.fit)
-    # A resumed search has its skipped trials on record.
-    tuner.oracle.max_consecutive_failed_trials += sum(
-        _MARK in (each.message or "") for each in tuner.oracle.trials.values()
-    )
+    oracle = tuner.oracle
+    # Keras Tuner ends a search after a few failures in a row. A skipped trial must not count as one.
+    if hasattr(oracle, "trials"):
+        # A resumed search has its skipped trials on record.
+        oracle.max_consecutive_failed_trials += sum(map(_was_skipped, oracle.trials.values()))
+    oracle.end_trial = functools.partial(_end_trial, oracle, oracle.end_trial)
     return watch.record
+
+
+def _was_skipped(trial: Any) -> bool:
+    return _MARK in (trial.message or "")
+
+
+def _end_trial(oracle: Any, end_trial: Callable[[Any], Any], trial: Any) -> Any:
+    if _was_skipped(trial):
+        if hasattr(oracle, "trials"):
+            oracle.max_consecutive_failed_trials += 1
+        else:
+            # A worker cannot raise its chief's limit, and the chief is told nothing but the status.
+            trial.status = "STOPPED"
+    return end_trial(trial)
 
 
 @dataclass
 class _Watch:
-    oracle: Any
     prune: Prune
     lower_batch: bool
     options: dict[str, Any]
@@ -76,10 +97,9 @@ class _Watch:
     def fit(self, hp: Any, model: Any, fit: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         from keras_tuner import errors
 
-        kwargs |= dict(zip(("x", "y", "batch_size"), args[:3]))
-        kwargs |= dict(zip(("epochs", "verbose", "callbacks", "validation_split", "validation_data"), args[3:]))
+        kwargs |= dict(zip(_FIT_PARAMETERS, args))
         try:
-            lower = self.review(dict(hp.values), model, kwargs.get("x"), kwargs.get("batch_size"))
+            lower = self.review(dict(hp.values), model, kwargs)
         except ExportError as error:
             warnings.warn(f"vramplan lets this trial run unchecked: {error}", stacklevel=2)
         except Error as error:
@@ -88,59 +108,63 @@ class _Watch:
             kwargs |= {"batch_size": lower} if lower else {}
         return fit(**kwargs)
 
-    def review(self, values: dict[str, Any], model: Any, data: Any, batch_size: int | None) -> int | None:
+    def review(self, values: dict[str, Any], model: Any, arguments: dict[str, Any]) -> int | None:
         """Returns the batch to run at if it must be lowered, and raises if the trial is to be skipped."""
         from keras_tuner import errors
 
-        shape, is_array = _first_shape(data)
-        # Where the batch cannot be seen, 1 keeps the bound sure.
-        batch = (min(batch_size or _DEFAULT_BATCH, shape[0]) if is_array else shape[0] if shape else None) or 1
-        inputs = getattr(model, "inputs", None)
-        is_open = bool(inputs) and None in tuple(inputs[0].shape)[1:]  # type: ignore[index]
-        if is_open and (not shape or None in shape[1:]):
-            raise ExportError("neither the model nor the data has a fixed size")
-        run = {"size": shape[1:-1] if is_open else None, **self.options}
+        data = _tuner_data.batch_of(*map(arguments.get, ("x", "y", "batch_size")))
+        run, batch = {**_run_of(model, data, arguments), **self.options}, data.length
         with opened(model, run, None, None) as subject:
             report = _report(subject, run, batch)
             if not self.is_too_large(report):
+                if report.verdict == "unknown":
+                    warnings.warn(f"vramplan lets this trial run, though it may not fit.\n{report.text}", stacklevel=3)
                 return None
-            if self.lower_batch and is_array and batch > 1 and not self.is_too_large(_report(subject, run, 1)):
-                lower = max(1, min(batch, subject.ask("batch", run)["batch"]))
+            can_lower = self.lower_batch and data.is_from_arrays and batch > 1
+            if can_lower and not self.is_too_large(smallest := _report(subject, run, 1)):
+                # No search can be made where the verdict is unknown.
+                largest = 1 if smallest.verdict == "unknown" else subject.ask("batch", run)["batch"]
+                lower = max(1, min(batch, largest))
                 self.record.lowered.append((values, lower))
                 print(f"vramplan lowered the batch from {batch} to {lower}.")
                 return int(lower)
         self.record.skipped.append((values, report))
-        # Keras Tuner ends a search after a few failures in a row. A skipped trial must not count as one.
-        self.oracle.max_consecutive_failed_trials += 1
         raise errors.FailedTrialError(f"{_MARK}.\n{report.text}")
 
     def is_too_large(self, report: Report) -> bool:
         if self.prune == "certain":
-            return report.capacity is not None and report.peak.tensors > report.capacity
+            return report.capacity is not None and _least_bytes(report) > report.capacity
         return report.verdict in ("oom", self.prune)
+
+
+def _least_bytes(report: Report) -> float:
+    """The live tensors, less what XLA may save by recomputing some (docs/tensorflow.md)."""
+    if all(guess["id"] != "xla" for guess in report.json["guesses"]):
+        return report.peak.tensors
+    resident: int = sum(report.json["breakdown"].get(kind, 0) for kind in ("weights", "optimizer", "inputs"))
+    return resident + (report.peak.tensors - resident) * (1 - _MOST_RECOMPUTED)
 
 
 def _report(subject: Subject, run: dict[str, Any], batch: int) -> Report:
     return _results.report(subject.ask("check", {**run, "batch": batch, "no_remedies": True, "rendered": True}))
 
 
-def _first(structure: Any) -> Any:
-    while isinstance(structure, (tuple, list, Mapping)) and structure:
-        structure = next(iter(structure.values())) if isinstance(structure, Mapping) else structure[0]
-    return structure
+def _run_of(model: Any, data: Batch, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The options that the call of `fit` decides, but for the batch."""
+    from ._export.keras_forward import graph_of
+    from ._export.keras_model import own_step
 
-
-def _first_shape(data: Any) -> tuple[tuple[Any, ...], bool]:
-    """The shape of the first input, and whether it is a whole array rather than one batch. No data is used up."""
-    first = _first(data)
-    if hasattr(first, "shape"):
-        return tuple(first.shape), True
-    if hasattr(data, "element_spec"):
-        shape = tuple(_first(data.element_spec).shape or ())
-        # A tf.data pipeline leaves the batch open, for the sake of its last one.
-        while data is not None and not hasattr(data, "_batch_size"):
-            data = getattr(data, "_input_dataset", None)
-        return (shape and (shape[0] or data is not None and int(data._batch_size), *shape[1:])), False
-    if hasattr(data, "__getitem__"):
-        return tuple(getattr(_first(data[0]), "shape", ())), False
-    return (), False
+    run: dict[str, Any] = {"fit_array": [f"{size}B" for size in _tuner_data.bytes_on_the_card(arguments)] or None}
+    validation = arguments.get("validation_data")
+    if validation is not None and not isinstance(validation, (tuple, list)):
+        run["val_batch"] = _tuner_data.batch_of(validation, None, None).length
+    elif validation is not None or arguments.get("validation_split"):
+        run["val_batch"] = arguments.get("validation_batch_size")
+    if graph_of(model) is None:
+        shapes = [*data.inputs, *(data.labels if own_step(model) else [])]
+        run["input"] = {f"input_{index}": shape for index, shape in enumerate(shapes)} or None
+    elif None in tuple(model.inputs[0].shape)[1:]:
+        if not data.inputs:
+            raise ExportError("neither the model nor the data has a fixed size")
+        run["size"] = data.inputs[0][1:-1]
+    return run

@@ -64,7 +64,7 @@ struct Row<'a> {
 }
 
 pub(super) fn run(args: Args) -> Result<Answer> {
-    let (model, run) = (args.subject.open()?, Run::from(args.run));
+    let (model, run) = args.subject.open(args.run.into())?;
     let (gpus, target) = (gpus(&run), args.target_batch);
     let search = |gpu: &Option<String>| {
         let run = Run { gpu: gpu.clone(), ..run.clone() };

@@ -60,7 +60,7 @@ fn repeated_gpu() -> Option<String> {
 }
 
 pub(super) fn run(args: Args) -> Result<Answer> {
-    let (model, run) = (args.subject.open()?, Run::from(args.run));
+    let (model, run) = args.subject.open(args.run.into())?;
     let planner = planner(&model, &run)?;
     let (outcome, mut report) = progress::spinning("replaying", || {
         let outcome = planner.outcome(&run)?;

@@ -9,6 +9,7 @@ mod gpus;
 mod init;
 mod progress;
 mod record;
+mod saved;
 mod shapes;
 mod size;
 mod strip;

@@ -5,7 +5,7 @@ use super::{Answer, Status, check, progress, warn};
 use crate::error::Result;
 use crate::plan::Axis;
 use crate::report;
-use crate::run::{Run, RunFlags};
+use crate::run::RunFlags;
 
 /// Find the largest resolution or patch that fits, among those that the network accepts
 #[derive(clap::Args)]
@@ -47,7 +47,7 @@ enum Format {
 }
 
 pub(super) fn run(args: Args) -> Result<Answer> {
-    let (model, run) = (args.subject.open()?, Run::from(args.run));
+    let (model, run) = args.subject.open(args.run.into())?;
     let planner = check::planner(&model, &run)?;
     let found =
         progress::spinning("searching", || planner.largest_size_in_multiples(&run, &args.hold, args.multiple_of))?;

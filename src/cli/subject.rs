@@ -7,15 +7,16 @@ use std::path::{Path, PathBuf};
 
 use clap::parser::ValueSource;
 
-use super::progress;
+use super::{progress, saved};
 use crate::error::{Error, Result};
 use crate::model::Model;
 use crate::recording::{self, Program, RecordingFlags};
+use crate::run::Run;
 
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
 pub(super) struct Subject {
-    /// The ONNX file, or a recording
+    /// The ONNX file, a recording, or a model that Keras saved
     #[arg(required_unless_present = "command", conflicts_with = "command")]
     model: Option<PathBuf>,
 
@@ -35,7 +36,8 @@ pub(super) struct Subject {
 }
 
 impl Subject {
-    pub fn open(self) -> Result<Model> {
+    /// Returns the run too, to which a saved Keras model adds what it was compiled with.
+    pub fn open(self, mut run: Run) -> Result<(Model, Run)> {
         let file = match &self.command[..] {
             [word] if !is_program(Path::new(word)) => Some(PathBuf::from(word)),
             _ => self.model,
@@ -45,15 +47,19 @@ impl Subject {
                 return Err(Error::option("--steps, --time-limit and --allow apply only to a command")
                     .with_hint("leave them out, or give the command after `--` in place of the file"));
             }
+            Some(file) if saved::is_saved_model(&file) => {
+                let is_given = |option: &str| self.spelt_out.0.contains(&option);
+                progress::spinning("loading with Keras", || saved::open(&file, &mut run, is_given))?
+            }
             Some(file) => Model::open(file)?,
             None => {
                 progress::leave_the_terminal_alone();
                 Model::of_program(Program::new(self.command, self.recording)?.named(self.command_name))
             }
         };
-        match self.spelt_out.0 {
+        match self.spelt_out.0.first() {
             Some(option) if model.onnx().is_err() => Err(recording::settled_error(&format!("--{option}"))),
-            _ => Ok(model),
+            _ => Ok((model, run)),
         }
     }
 }
@@ -68,13 +74,13 @@ fn is_program(word: &Path) -> bool {
     }
 }
 
-/// An option that was given though it has a default, which a `Run` cannot show.
-struct SpeltOut(Option<&'static str>);
+/// The options that were given though they have a default, which a `Run` cannot show.
+struct SpeltOut(Vec<&'static str>);
 
 impl clap::FromArgMatches for SpeltOut {
     fn from_arg_matches(matches: &clap::ArgMatches) -> Result<Self, clap::Error> {
         let is_given = |id: &&str| matches.value_source(id) == Some(ValueSource::CommandLine);
-        Ok(Self(["mode", "precision", "optimizer"].into_iter().find(is_given)))
+        Ok(Self(["mode", "precision", "optimizer"].into_iter().filter(is_given).collect()))
     }
 
     fn update_from_arg_matches(&mut self, matches: &clap::ArgMatches) -> Result<(), clap::Error> {

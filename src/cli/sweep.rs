@@ -52,11 +52,11 @@ enum Format {
 }
 
 pub(super) fn run(args: Args) -> Result<Answer> {
-    let model = args.subject.open()?;
-    let planner = check::planner(&model, &args.run)?;
+    let (model, run) = args.subject.open(args.run)?;
+    let planner = check::planner(&model, &run)?;
     let (batches, sizes) = (args.batch.map_or(Vec::new(), |list| list.0), args.size.map_or(Vec::new(), |list| list.0));
     let cells = batches.len().max(1) * sizes.len().max(1);
-    let sweep = progress::counting("sweeping", Some(cells), |done| planner.sweep(&args.run, &batches, &sizes, done))?;
+    let sweep = progress::counting("sweeping", Some(cells), |done| planner.sweep(&run, &batches, &sizes, done))?;
     warn(&sweep.scenario);
     let text = match args.format {
         Format::Text => report::sweep::text(&sweep),

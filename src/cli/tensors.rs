@@ -5,7 +5,7 @@ use super::{Answer, check, progress, warn};
 use crate::error::{Error, Result};
 use crate::plan::{At, Grouping};
 use crate::report;
-use crate::run::{Run, RunFlags};
+use crate::run::RunFlags;
 
 /// How many rows a table for people has, unless told.
 const USUAL_ROWS: usize = 30;
@@ -61,7 +61,7 @@ pub(super) fn run(args: Args) -> Result<Answer> {
     if args.depth.is_some() && args.by != Some(Grouping::Block) {
         return Err(Error::option("--depth applies to --by block only"));
     }
-    let (model, run) = (args.subject.open()?, Run::from(args.run));
+    let (model, run) = args.subject.open(args.run.into())?;
     let planner = check::planner(&model, &run)?;
     let outcome = progress::spinning("replaying", || planner.outcome(&run))?;
     let mut inventory = planner.inventory(&run, &outcome, args.at)?;

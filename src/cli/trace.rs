@@ -20,9 +20,9 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args) -> Result<Answer> {
-    let run = Run::from(args.run);
+    let (model, run) = args.subject.open(Run::from(args.run))?;
     let architecture = cards::find(run.gpu.as_deref().unwrap_or(cards::TYPICAL))?.architecture;
-    let step = args.subject.open()?.workload().step(&run, architecture)?;
+    let step = model.workload().step(&run, architecture)?;
     let mut text = String::new();
     for (index, event) in step.trace.events.iter().enumerate() {
         let (sign, id) = match *event {

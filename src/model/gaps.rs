@@ -34,7 +34,9 @@ pub(super) fn gaps(graph: &Graph, network: &Network, shapes: &Shapes, unknown: V
         }
     }
     let gap = |(id, reason)| Gap { node: graph.node(id).name.clone(), op: graph.node(id).op.clone(), reason };
-    reasons.into_iter().map(gap).collect()
+    let unfollowed =
+        network.keras_facts.unfollowed.clone().map(|(node, reason)| Gap { node, op: "Python".to_owned(), reason });
+    unfollowed.into_iter().chain(reasons.into_iter().map(gap)).collect()
 }
 
 /// For a runtime that runs the file as it is, and so needs only the shapes.

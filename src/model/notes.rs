@@ -8,7 +8,13 @@ use crate::run::{Loss, Mode, Precision, Run};
 use crate::units::DType;
 
 /// What a trace from a file includes, and where to turn for the rest.
-pub(super) fn covers(mode: Mode, loss: Loss) -> String {
+pub(super) fn covers(network: &Network, mode: Mode, loss: Loss) -> String {
+    if let Some(method) = &network.keras_facts.followed {
+        return format!(
+            "The model's own {method}: every network and loss that leads to one of its gradients. Metrics, and \
+             anything else that no gradient needs, are left out."
+        );
+    }
     let pass = match mode {
         Mode::Train if loss == Loss::None => ", and one forward and backward pass through its own loss".to_owned(),
         Mode::Train => format!(", one forward and backward pass, and the {loss} loss"),

@@ -132,7 +132,7 @@ impl OnnxModel {
                 optimizer: in_training(run.optimizer.to_string()),
                 loss: in_training(loss.to_string()),
             },
-            covers: notes::covers(run.mode, loss),
+            covers: notes::covers(network, run.mode, loss),
             warnings: [
                 run.ignored_in_inference(),
                 Vec::from_iter(notes::detector(&self.graph, detector, run, loss)),

@@ -3,6 +3,7 @@
 //! It is recovered once for a model and holds no size that depends on the batch or the resolution:
 //! each tensor names the graph value whose shape it has.
 
+mod keras;
 mod op;
 mod patterns;
 
@@ -11,6 +12,7 @@ use std::collections::BTreeSet;
 use smallvec::{SmallVec, smallvec};
 
 pub(crate) use crate::kernels::recurrent::Cell;
+pub(crate) use keras::{KerasFacts, Role};
 pub(crate) use op::{Binary, Interpolation, Op, Padding, Pooling, Reduction, Unary, Unknown, Window};
 
 use crate::graph::{NodeId, ValueId};
@@ -52,6 +54,7 @@ pub(crate) struct Network {
     pub has_twin_heads: bool,
     /// The nodes of the layer norms that Keras 2 runs through the kernel of batch norm.
     pub borrows_batch_norm: Vec<NodeId>,
+    pub keras_facts: KerasFacts,
 }
 
 impl Network {

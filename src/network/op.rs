@@ -25,6 +25,8 @@ pub(crate) enum Op {
     },
     /// `[x, weight, bias?]`, over the last axis of `x`. The weight is `[out, in]`.
     Linear,
+    /// `[x, kernel, recurrent kernel, bias]`. It gives every hidden state, with the steps as the first spatial axis.
+    ConvLstm,
     /// `[a, b]`, with broadcast batch axes.
     MatMul,
     /// `[a, b, ...]`
@@ -166,6 +168,7 @@ impl Op {
             Self::Recurrent { .. } => "rnn",
             Self::Linear => "linear",
             Self::MatMul => "matmul",
+            Self::ConvLstm => "conv_lstm",
             Self::Einsum => "einsum",
             Self::Attention => "scaled_dot_product_attention",
             Self::BatchNorm => "batch_norm",

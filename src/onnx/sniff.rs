@@ -11,8 +11,8 @@ pub(super) const HEAD: u64 = 512;
 
 const FROM_PYTORCH: &str =
     "build the model in Python and export it: torch.onnx.export(model, (example,), \"model.onnx\")";
-const FROM_KERAS: &str =
-    "load it in Keras and export it: model.export(\"model.onnx\", format=\"onnx\"), or use tf2onnx";
+const FROM_KERAS: &str = "`vramplan check` reads a .keras or .h5 file where Keras is installed; for other uses, export it with \
+     vramplan.export or with model.export(\"model.onnx\", format=\"onnx\")";
 const FROM_SAVED_MODEL: &str = "convert it: python -m tf2onnx.convert --saved-model FOLDER --output model.onnx";
 const FROM_SOURCE: &str = "give the .onnx file that it was made from, or export one from the framework";
 

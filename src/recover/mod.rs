@@ -34,7 +34,7 @@ pub(crate) fn recover(graph: &Graph, shapes: &Shapes, exporter: Exporter, readin
     let network = fuse::fuse(lower::lower(graph, shapes, &signature), graph, shapes);
     let mut network = match exporter {
         Exporter::Pytorch | Exporter::Other => pytorch::restore(network, graph, shapes, &signature, reading),
-        Exporter::Tf2onnx => keras::restore(network, graph, shapes, reading),
+        Exporter::Tf2onnx => keras::restore(network, graph, shapes, reading)?,
     };
     network.stored_type = narrow_weights(graph);
     if let Some(export) = Ultralytics::of(graph) {

@@ -40,6 +40,7 @@ pub(super) fn operand_positions(node: &Node) -> SmallVec<[usize; 5]> {
         | "Col2Im"
         | "DFT"
         | "ReverseSequence"
+        | "ImageProjectiveTransformV3"
         | "CenterCropPad"
         | "QuantizeLinear"
         | "DequantizeLinear"
@@ -197,7 +198,7 @@ impl Reader<'_> {
             "Expand" => Op::Expand,
             "Tile" => Op::Tile,
             "DepthToSpace" | "SpaceToDepth" => Op::PixelShuffle,
-            "Trilu" | "ReverseSequence" => Op::Rearrange,
+            "Trilu" | "ReverseSequence" | "ImageProjectiveTransformV3" => Op::Rearrange,
             "CumSum" => Op::RunningSum,
             "SoftmaxCrossEntropyLoss" => Op::ClassLoss { from_logits: true },
             "NegativeLogLikelihoodLoss" => Op::ClassLoss { from_logits: false },
@@ -329,8 +330,18 @@ mod tests {
     fn has_a_step_rule(op: &str) -> bool {
         let node = Node { op: op.to_owned(), ..Node::default() };
         // These read no tensor's values, or are settled before the network is made.
-        let is_no_layer = ["Shape", "Size", "Range", "ConstantOfShape", "If", "RandomNormal", "RandomUniform"]
-            .contains(&op)
+        let is_no_layer = [
+            "Shape",
+            "Size",
+            "Range",
+            "ConstantOfShape",
+            "If",
+            "RandomNormal",
+            "RandomUniform",
+            "StatelessRandomUniformV2",
+            "StatelessRandomNormalV2",
+        ]
+        .contains(&op)
             || op.ends_with("Window");
         is_no_layer || is_transparent(&node) || read(&node, &Shapes::default()) != Op::Unknown(Unknown::Operator)
     }

@@ -27,6 +27,7 @@ impl Run {
             ("--weights-outside-arena", self.weights_outside_arena),
             ("--keras", self.keras.is_some()),
             ("--no-xla", self.no_xla),
+            ("--sparse-labels", self.sparse_labels),
             ("--memory-growth", self.memory_growth),
             ("--fit-array", !self.fit_array.is_empty()),
         ];

@@ -163,6 +163,10 @@ pub struct Run {
     #[arg(long, help_heading = TENSORFLOW)]
     pub no_xla: bool,
 
+    /// Each label is the number of a class, as for sparse_categorical_crossentropy
+    #[arg(long, help_heading = TENSORFLOW)]
+    pub sparse_labels: bool,
+
     /// The allocator grows on demand: set_memory_growth
     #[arg(long, help_heading = TENSORFLOW)]
     pub memory_growth: bool,

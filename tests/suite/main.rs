@@ -14,3 +14,4 @@ mod released;
 mod shapes;
 mod snapshots;
 mod tensorflow;
+mod xla;

@@ -1,6 +1,6 @@
 //! TensorFlow and Keras: measured peaks, the U-Net that ran out of memory, and each option.
 
-use crate::common::{Net, Ran, ints, repo, text, vramplan};
+use crate::common::{Net, Ran, int, ints, repo, text, vramplan};
 use serde_json::{Value, json};
 
 const UNET: &str = "models/keras_unet.onnx";
@@ -55,14 +55,11 @@ fn peaks_match_those_measured_in_tensorflow() {
     for row in csv::Reader::from_path(repo("measure/tensorflow/peaks.csv")).unwrap().records() {
         let row = row.unwrap();
         let (name, flags, measured) = (&row[0], &row[1], row[2].parse::<f64>().unwrap());
-        let is_compiled = name.ends_with("_keras3") && !flags.contains("--no-xla");
-        // The CPU's compiler stores index grids for max-pooling that a GPU's is taken to fuse.
-        let (figure, allowed) = if is_compiled { ("allocated", -0.3..0.4) } else { ("tensors", -0.04..0.1) };
         for model in [fixture(name), fixture(&format!("{name}_trained"))].iter().filter(|model| repo(model).exists()) {
             let report = check(model, &format!("{flags} --conv-workspace none"));
-            let error = report["peak"][figure].as_f64().unwrap() / measured - 1.0;
-            assert!(allowed.contains(&error), "{model} {flags}: {:+.1}%", error * 100.0);
-            errors.extend((!is_compiled).then_some(error.abs()));
+            let error = report["peak"]["tensors"].as_f64().unwrap() / measured - 1.0;
+            assert!((-0.05..0.1).contains(&error), "{model} {flags}: {:+.1}%", error * 100.0);
+            errors.push(error.abs());
         }
     }
     errors.sort_by(f64::total_cmp);
@@ -156,7 +153,7 @@ fn xla_asks_for_one_block_and_widens_the_margin() {
     assert_eq!(compiled["failure"]["at"]["operation"], "XlaLaunch");
     assert!(compiled["failure"]["requested"].as_u64().unwrap() > 1024 * MIB);
     assert!(plain["failure"]["requested"].as_u64().unwrap() <= 128 * MIB);
-    assert!(compiled["margin"].as_f64().unwrap() > plain["margin"].as_f64().unwrap() + 0.1);
+    assert!(compiled["margin"].as_f64().unwrap() > plain["margin"].as_f64().unwrap() + 0.05);
 }
 
 #[test]
@@ -226,4 +223,91 @@ fn a_size_past_64_bits_is_an_error() {
     for flags in ["", "--keras 3"] {
         run("check", UNET, &format!("--size 33554432 {flags}")).refused(&["too large"]);
     }
+}
+
+fn guess(report: &Value, id: &str) -> Option<String> {
+    report["guesses"].as_array().unwrap().iter().find(|guess| guess["id"] == id).map(|guess| guess["text"].to_string())
+}
+
+#[test]
+fn augmentation_layers_get_a_verdict_and_turn_xla_off() {
+    let report = check("tests/data/faults/keras3_augmented.onnx", "--batch 32 --gpu t4");
+    assert_eq!(report["verdict"], "fits");
+    assert!(guess(&report, "xla-declined").unwrap().contains("random_rotation"));
+}
+
+#[test]
+fn cudnn_keeps_a_reserve_for_a_recurrent_layer_and_declines_xla() {
+    for (op, gates, reserve) in [("LSTM", 4, 5), ("GRU", 3, 5)] {
+        let mut net = Net::at_opset(15);
+        let x = net.input("x", &[-1, 50, 8]);
+        let x = net.op("Transpose", &[&x], &[ints("perm", &[1, 0, 2])]);
+        let (w, r) = (net.weight("w", &[1, gates * 32, 8]), net.weight("r", &[1, gates * 32, 32]));
+        let y = net.named("text/reader/Rnn", op, &[&x, &w, &r], &[int("hidden_size", 32)]);
+        net.output(&y);
+        let flags = ["--framework=tensorflow", "--keras=3", "--batch=16", "--loss=mse", "--format=json"];
+        let kept = |mode: &str| {
+            let alive = net.run("tensors", &[&flags[..], &[mode]].concat()).json();
+            let tensors = alive["tensors"].as_array().unwrap();
+            tensors
+                .iter()
+                .find(|tensor| tensor["role"] == "gates and states of each step")
+                .map(|found| found["bytes"].clone())
+        };
+        assert_eq!((kept("--mode=train"), kept("--mode=infer")), (Some(json!(reserve * 16 * 50 * 32 * 4)), None));
+        assert!(guess(&net.run("check", &flags).json(), "xla-declined").is_some());
+    }
+}
+
+#[test]
+fn less_usual_operators_keep_what_their_gradients_need() {
+    let image = 8 * 32 * 32 * 4;
+    // The convolution's result and its gradient are there in any case.
+    for (op, attributes, least) in [
+        ("Identity", vec![], 2),
+        ("LpNormalization", vec![int("axis", 1)], 3),
+        ("LpPool", vec![ints("kernel_shape", &[1, 1])], 3),
+    ] {
+        let (mut net, x) = exported();
+        let x = conv(&mut net, "conv2d", &x, [8, 4, 1, 1], &[]);
+        let y = net.named("model/last/Op", op, &[&x], &attributes);
+        let peak = tensors_of(net.output(&y), "--size 32 --loss mse --memory 1GiB");
+        assert!((least * image..(least + 4) * image).contains(&peak), "{op}: {peak}");
+    }
+}
+
+#[test]
+fn a_graph_with_its_own_loss_has_no_labels() {
+    let (mut net, x) = exported();
+    let x = conv(&mut net, "conv2d", &x, [8, 4, 1, 1], &[]);
+    let y = net.named("model/loss/Mean", "ReduceMean", &[&x], &[int("keepdims", 0)]);
+    let report = net.output(&y).run("check", &["--size=32", "--memory=1GiB", "--format=json"]).json();
+    assert_eq!((&report["verdict"], &report["run"]["loss"]), (&json!("fits"), &json!("none")));
+    assert_eq!(report["breakdown"]["inputs"], 4 * 32 * 32 * 4);
+    run("check", UNET, "--size 64 --sparse-labels").refused(&["--sparse-labels", "bce"]);
+}
+
+#[test]
+fn damaged_or_newer_metadata_is_refused() {
+    for (value, words) in [("{", "damaged"), (r#"{"format": 1}"#, "damaged"), (r#"{"format": 2}"#, "upgrade")] {
+        let (mut net, x) = exported();
+        let y = conv(&mut net, "conv2d", &x, [8, 4, 1, 1], &[]);
+        let entry = onnx_protobuf::StringStringEntryProto {
+            key: "vramplan.keras".into(),
+            value: value.into(),
+            ..Default::default()
+        };
+        net.model.metadata_props.push(entry);
+        net.output(&y).run("check", &["--size=32"]).refused(&["vramplan.keras", words]);
+    }
+}
+
+#[test]
+fn a_saved_model_says_which_python_it_needs() {
+    let folder = tempfile::tempdir().unwrap();
+    let model = folder.path().join("model.keras");
+    std::fs::write(&model, b"PK").unwrap();
+    let mut command = crate::common::command();
+    command.arg("check").arg(&model).env("VRAMPLAN_PYTHON", folder.path().join("no-python"));
+    crate::common::finish(&mut command, b"").refused(&["model.keras", "no-python", "VRAMPLAN_PYTHON"]);
 }

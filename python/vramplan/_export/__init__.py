@@ -16,7 +16,7 @@ from .._options import Size, is_inference
 ANY_SIZE = "any"
 """For a search, which needs the graph traced at some size but at no particular one."""
 
-TRAINING_OPTIONS = ("freeze", "ddp", "ema", "accumulate", "optimizer", "fused_optimizer", "loss")
+TRAINING_OPTIONS = ("freeze", "ddp", "ema", "accumulate", "optimizer", "fused_optimizer", "loss", "sparse_labels")
 
 
 @dataclass
@@ -45,6 +45,10 @@ def graph_of(model: Any, given: dict[str, Any], example: Any, size: Size | None)
     if is_inference(given):
         graph.options = {name: value for name, value in graph.options.items() if name not in TRAINING_OPTIONS}
     return graph
+
+
+def is_inference(given: dict[str, Any]) -> bool:
+    return given.get("mode") in ("infer", "inference", "eval")
 
 
 def _is_instance(model: Any, module: str, name: str) -> bool:

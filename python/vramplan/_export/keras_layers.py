@@ -6,15 +6,18 @@ import functools
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Union
 
-from .keras_graph import Unsupported, Value, Writer
+from .keras_graph import Role, Unsupported, Value, Writer, element_type, is_keras_own, listed
 
 ACTIVATIONS = {
     "relu": "Relu",
     "sigmoid": "Sigmoid",
     "tanh": "Tanh",
     "elu": "Elu",
+    "celu": "Celu",
+    "gelu": "Gelu",
+    "mish": "Mish",
     "selu": "Selu",
     "softplus": "Softplus",
     "softsign": "Softsign",
@@ -38,6 +41,10 @@ class Call:
     operands: list[Value]
     shape: tuple[Any, ...]
     result: tuple[Any, ...]
+    training: bool
+
+    def weight(self, role: str, *shape: int, is_parameter: bool = True) -> str:
+        return self.writer.weight(self.layer, role, shape, self.layer.weights, is_parameter)
 
     def first(self) -> Value:
         return self.writer.laid_out(self.operands[0], channels_first=True)
@@ -45,9 +52,7 @@ class Call:
     def last(self) -> Value:
         return self.writer.laid_out(self.operands[0], channels_first=False)
 
-    def padding(self) -> dict[str, str]:
-        if self.layer.padding not in ("same", "valid"):
-            raise Unsupported(f"{self.layer.name} has {self.layer.padding} padding")
+    def padding(self) -> dict[str, Any]:
         return {"auto_pad": "SAME_UPPER" if self.layer.padding == "same" else "VALID"}
 
     def require_last_axis(self) -> None:
@@ -58,22 +63,45 @@ class Call:
             raise Unsupported(f"{self.layer.name} works on axis {axis}")
 
 
-def apply(writer: Writer, layer: Any, operands: list[Value], shapes: list[Any], result: Any) -> Value:
-    kind = type(layer)
-    rule = next((rule for pattern, rule in RULES.items() if re.fullmatch(pattern, kind.__name__)), None)
-    is_keras_own = kind.__module__.split(".")[0] in ("keras", "tf_keras")
+Rule = Callable[[Call], Union[Value, list[Value]]]
+
+
+@functools.cache
+def _rule_of(kind: Any) -> Rule | None:
+    from . import keras_sequences
+
+    rules = {**RULES, **keras_sequences.RULES} if is_keras_own(kind) else {}
+    return next((rule for pattern, rule in rules.items() if re.fullmatch(pattern, kind.__name__)), None)
+
+
+def has_rule(layer: Any) -> bool:
     # `keras.ops` has operations with the names of layers, and other settings.
-    is_layer = hasattr(layer, "weights") or kind.__name__ in ARITHMETIC
-    if not (rule and is_keras_own and is_layer) or getattr(layer, "data_format", None) == "channels_first":
-        raise Unsupported(f"{layer.name} is a {kind.__name__}")
-    if getattr(layer, "lora_enabled", False) or getattr(layer, "quantization_mode", None):
-        raise Unsupported(f"{layer.name} is quantized or adapted")
-    return rule(Call(writer, layer, operands, shapes[0], tuple(result)))
+    is_layer = hasattr(layer, "weights") or type(layer).__name__ in ARITHMETIC
+    is_adapted = getattr(layer, "lora_enabled", False) or getattr(layer, "quantization_mode", None)
+    is_channels_last = getattr(layer, "data_format", None) != "channels_first"
+    return bool(_rule_of(layer.__class__)) and is_layer and is_channels_last and not is_adapted
+
+
+def operands_of(args: Any, kwargs: dict[str, Any], is_tensor: Callable[[Any], bool]) -> list[Any]:
+    """The tensors of a call that a layer's rule takes. Masks are small, and are left out."""
+    named = [value for name, value in kwargs.items() if not name.endswith("mask")]
+    return [each for each in listed([args, named]) if is_tensor(each)]
+
+
+def apply(call: Call) -> list[Value]:
+    """Raises `Unsupported` if the layer must be traced instead."""
+    rule = _rule_of(call.layer.__class__)
+    if rule is None or not has_rule(call.layer):
+        raise Unsupported(f"{call.layer.name} is a {type(call.layer).__name__}")
+    results = rule(call)
+    return results if isinstance(results, list) else [results]
 
 
 def _activate(call: Call, x: Value) -> Value:
     writer, function = call.writer, call.layer.activation
     name = getattr(function, "__name__", type(function).__name__)
+    if not is_keras_own(function) and not str(getattr(function, "__module__", "")).startswith("tensorflow"):
+        raise Unsupported(f"{call.layer.name} has an activation of its own")
     if name == "linear":
         return x
     if name in ACTIVATIONS:
@@ -81,19 +109,16 @@ def _activate(call: Call, x: Value) -> Value:
     if name in ("silu", "swish"):
         return writer.node("Mul", x, writer.node("Sigmoid", x).name)
     if name == "relu6":
-        return writer.node("Clip", x, writer.constant(0.0), writer.constant(6.0), named="Relu6")
+        return writer.node("Clip", x, writer.constant(0.0), writer.constant(6.0))
     if name == "softmax":
         return writer.node("Softmax", writer.laid_out(x, channels_first=False), axis=-1)
     raise Unsupported(f"{call.layer.name} has the activation {name}")
 
 
 def _convolve(call: Call, x: Value, op: str, shape: Sequence[int], biased: bool, **attributes: Any) -> Value:
-    writer = call.writer
-    # The program tells Keras 2 from Keras 3 by this name.
-    named = "convolution" if writer.version == 3 else "Conv2D"
-    kernel = writer.weight(f"{named}/kernel_{'x'.join(map(str, shape))}", *shape)
-    bias = [writer.weight("bias", call.result[-1])] if biased and call.layer.use_bias else []
-    return writer.node(op, x, kernel, *bias, named=named, kernel_shape=shape[2:], **attributes)
+    kernel = call.weight(f"kernel_{'x'.join(map(str, shape))}", *shape)
+    bias = [call.weight("bias", call.result[-1])] if biased and call.layer.use_bias else []
+    return call.writer.node(op, x, kernel, *bias, kernel_shape=shape[2:], **attributes)
 
 
 def _window(call: Call) -> dict[str, Any]:
@@ -101,9 +126,12 @@ def _window(call: Call) -> dict[str, Any]:
 
 
 def convolution(call: Call) -> Value:
-    groups = call.layer.groups
+    groups, x = call.layer.groups, call.first()
+    if call.layer.padding == "causal":
+        reach = call.layer.dilation_rate[0] * (call.layer.kernel_size[0] - 1)
+        x = call.writer.node("Pad", x, call.writer.integers([0, 0, reach, 0, 0, 0]))
     shape = (call.result[-1], call.shape[-1] // groups, *call.layer.kernel_size)
-    return _activate(call, _convolve(call, call.first(), "Conv", shape, True, group=groups, **_window(call)))
+    return _activate(call, _convolve(call, x, "Conv", shape, True, group=groups, **_window(call)))
 
 
 def transposed(call: Call) -> Value:
@@ -115,6 +143,8 @@ def transposed(call: Call) -> Value:
 
 
 def depthwise(call: Call) -> Value:
+    if call.layer.padding == "causal":
+        raise Unsupported(f"{call.layer.name} has causal padding")
     is_separable = hasattr(call.layer, "pointwise_kernel")
     width, kernel = call.shape[-1] * call.layer.depth_multiplier, call.layer.kernel_size
     x = _convolve(
@@ -127,24 +157,43 @@ def depthwise(call: Call) -> Value:
 
 def dense(call: Call) -> Value:
     writer, x = call.writer, call.last()
-    kernel = writer.weight("kernel", call.shape[-1], call.result[-1])
-    bias = [writer.weight("bias", call.result[-1])] if call.layer.use_bias else []
+    kernel = call.weight("kernel", call.shape[-1], call.result[-1])
+    bias = [call.weight("bias", call.result[-1])] if call.layer.use_bias else []
     if x.rank == 2:
-        return _activate(call, writer.node("Gemm", x, kernel, *bias, named="MatMul"))
+        return _activate(call, writer.node("Gemm", x, kernel, *bias))
     x = writer.node("MatMul", x, kernel)
-    return _activate(call, writer.node("Add", x, *bias, named="BiasAdd") if bias else x)
+    return _activate(call, writer.node("Add", x, *bias) if bias else x)
 
 
 def batch_norm(call: Call) -> Value:
     call.require_last_axis()
-    vectors = [call.writer.weight(role, call.shape[-1]) for role in ("gamma", "beta", "moving_mean", "moving_variance")]
-    return call.writer.node("BatchNormalization", call.first(), *vectors)
+    affine = [call.weight(role, call.shape[-1]) for role in ("gamma", "beta")]
+    moving = [call.weight(role, call.shape[-1], is_parameter=False) for role in ("moving_mean", "moving_variance")]
+    role: Role | None = None if call.training and call.layer.trainable else "moving-statistics"
+    return call.writer.node("BatchNormalization", call.first(), *affine, *moving, role=role)
 
 
 def layer_norm(call: Call) -> Value:
     call.require_last_axis()
-    vectors = [call.writer.weight(role, call.shape[-1]) for role in ("gamma", "beta")]
+    vectors = [call.weight(role, call.shape[-1]) for role in ("gamma", "beta")]
     return call.writer.node("LayerNormalization", call.last(), *vectors, axis=-1)
+
+
+def group_norm(call: Call) -> Value:
+    call.require_last_axis()
+    vectors = [call.weight(role, call.shape[-1]) for role in ("gamma", "beta")]
+    groups = call.shape[-1] if call.layer.groups == -1 else call.layer.groups
+    return call.writer.node("GroupNormalization", call.first(), *vectors, num_groups=groups)
+
+
+def embedding(call: Call) -> Value:
+    writer, indices = call.writer, call.last()
+    table = Value(call.weight("embeddings", call.layer.input_dim, call.layer.output_dim), indices.rank + 1)
+    return writer.node("Gather", table, writer.node("Cast", indices, to=element_type("int32")).name)
+
+
+def parametric_rectifier(call: Call) -> Value:
+    return call.writer.node("PRelu", call.last(), call.weight("alpha", *call.layer.weights[0].shape))
 
 
 def rectifier(call: Call) -> Value:
@@ -152,7 +201,7 @@ def rectifier(call: Call) -> Value:
     if layer.threshold or layer.negative_slope and layer.max_value is not None:
         raise Unsupported(f"{layer.name} is several operations")
     if layer.max_value is not None:
-        return writer.node("Clip", x, writer.constant(0.0), writer.constant(float(layer.max_value)), named="Relu6")
+        return writer.node("Clip", x, writer.constant(0.0), writer.constant(float(layer.max_value)))
     return writer.node("LeakyRelu" if layer.negative_slope else "Relu", x)
 
 
@@ -169,7 +218,7 @@ def pooling(call: Call) -> Value:
 def global_pooling(call: Call) -> Value:
     x = call.first()
     op, keeps = "ReduceMax" if "Max" in type(call.layer).__name__ else "ReduceMean", call.layer.keepdims
-    pooled = call.writer.node(op, x, axes=list(range(2, x.rank)), keepdims=int(keeps))
+    pooled = call.writer.node(op, x, call.writer.integers(range(2, x.rank)), keepdims=int(keeps))
     return pooled if keeps else Value(pooled.name, 2)
 
 
@@ -178,6 +227,16 @@ def upsampling(call: Call) -> Value:
     scales = [1.0, 1.0, *map(float, size if isinstance(size, Sequence) else [size])]
     mode = {"nearest": "nearest", "bilinear": "linear"}.get(getattr(call.layer, "interpolation", "nearest"), "cubic")
     return call.writer.node("Resize", call.first(), "", call.writer.constant(scales), mode=mode)
+
+
+def resizing(call: Call) -> Value:
+    """To a set height and width. A crop makes a tensor of that size too."""
+    writer, x = call.writer, call.first()
+    if x.rank != 4:
+        raise Unsupported(f"{call.layer.name} is not given a batch of images")
+    sizes = writer.node("Concat", writer.shape(x, 0, 2), writer.integers(call.result[1:3]), axis=0)
+    is_linear = getattr(call.layer, "interpolation", "nearest") != "nearest"
+    return writer.node("Resize", x, "", "", sizes.name, mode="linear" if is_linear else "nearest")
 
 
 def _ends(amounts: Any) -> tuple[list[int], list[int]]:
@@ -203,7 +262,7 @@ def reshape(call: Call) -> Value:
 
 def dropout(call: Call) -> Value:
     writer, layer, x = call.writer, call.layer, call.operands[0]
-    if not layer.rate:
+    if not layer.rate or not call.training:
         return x
     # A mask that is broadcast, as for stochastic depth, is too small to count: what is left is a product.
     is_broadcast = getattr(layer, "noise_shape", None) is not None or "Spatial" in type(layer).__name__
@@ -212,13 +271,14 @@ def dropout(call: Call) -> Value:
 
 def scaling(call: Call) -> Value:
     """A new tensor of the same shape, with nothing to train."""
-    return call.writer.node("Mul", call.operands[0], call.writer.constant(2.0))
+    x = call.writer.node("Cast", call.operands[0], to=element_type("float32"))
+    return call.writer.node("Mul", x, call.writer.constant(2.0))
 
 
-def _alike(call: Call) -> list[Value]:
-    """The operands in one layout. Unequal ranks broadcast from the last axis."""
-    channels_first = len({x.rank for x in call.operands}) == 1 and any(x.channels_first for x in call.operands)
-    return sorted((call.writer.laid_out(x, channels_first) for x in call.operands), key=lambda x: -x.rank)
+def augmentation(call: Call) -> Value:
+    if len(call.operands) > 1 or call.shape[1:] != call.result[1:]:
+        raise Unsupported(f"{call.layer.name} does more than change its images")
+    return scaling(call) if call.training else call.operands[0]
 
 
 def arithmetic(call: Call) -> Value:
@@ -228,24 +288,30 @@ def arithmetic(call: Call) -> Value:
         raise Unsupported(f"{call.layer.name} is not plain arithmetic")
     if len(call.operands) == 1:
         return writer.node(op, call.operands[0], writer.constant(2.0))
-    return functools.reduce(lambda total, x: writer.node(op, total, x.name), _alike(call))
+    total, *others = sorted(writer.alike(call.operands), key=lambda x: -x.rank)
+    for other in others:
+        total = writer.node(op, total, other.name)
+    return total
 
 
 def concatenation(call: Call) -> Value:
-    x, *others = _alike(call)
+    x, *others = call.writer.alike(call.operands)
     axis = call.layer.axis % x.rank
     if x.channels_first and axis > 0:
         axis = 1 if axis == x.rank - 1 else axis + 1
     return call.writer.node("Concat", x, *(other.name for other in others), axis=axis)
 
 
-RULES: dict[str, Callable[[Call], Value]] = {
+RULES: dict[str, Rule] = {
     r"Conv\dD": convolution,
     r"Conv\dDTranspose": transposed,
-    r"(Depthwise|Separable)Conv2D": depthwise,
+    r"(Depthwise|Separable)Conv\dD": depthwise,
     "Dense": dense,
     "BatchNormalization": batch_norm,
     "LayerNormalization": layer_norm,
+    "GroupNormalization": group_norm,
+    "Embedding": embedding,
+    "PReLU": parametric_rectifier,
     "Activation": lambda call: _activate(call, call.operands[0]),
     "ReLU": rectifier,
     "LeakyReLU": lambda call: call.writer.node("LeakyRelu", call.operands[0]),
@@ -258,7 +324,9 @@ RULES: dict[str, Callable[[Call], Value]] = {
     r"Cropping\dD": cropping,
     "Flatten|Reshape": reshape,
     r"Dropout|SpatialDropout\dD": dropout,
-    "Rescaling|Normalization|GaussianNoise|Random(Flip|Rotation|Zoom|Translation|Contrast|Brightness)": scaling,
+    "Resizing|CenterCrop|RandomCrop": resizing,
+    "Rescaling|Normalization": scaling,
+    "GaussianNoise|RandAugment|AugMix|Random(?!Uniform|Normal|Fourier|Height|Width)[A-Za-z]+": augmentation,
     "Add|Subtract|Multiply|Maximum|Minimum|TFOpLambda": arithmetic,
     "Concatenate": concatenation,
     "Identity": lambda call: call.operands[0],

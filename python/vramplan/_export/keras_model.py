@@ -2,130 +2,141 @@
 
 from __future__ import annotations
 
-import sys
+import math
+from collections.abc import Collection
 from typing import Any
 
 from .._errors import ExportError
-from .._options import axes
-from . import Graph, first_line, keras_graph, require, weights
+from .._options import axes, spell_size
+from . import Graph, first_line, is_inference, keras_converted, keras_options
+from .keras_forward import Forward, Spec, backend_of, graph_of, has_call, inputs_of, version_of
+from .keras_graph import Unbuilt, Unsupported, Writer, dtype_of, is_keras_own
 
-PRECISIONS = {"mixed_float16": "amp-fp16", "mixed_bfloat16": "amp-bf16", "float16": "fp16", "bfloat16": "bf16"}
-OPTIMIZERS = ("sgd", "adam", "adamw", "adamax", "nadam", "rmsprop", "adagrad", "adadelta", "lion")
-# The first word that is in a loss's name decides.
-LOSSES = {
-    "focal": "focal",
-    "binarycrossentropy": "bce",
-    "bce": "bce",
-    "crossentropy": "cross-entropy",
-    "squarederror": "mse",
-    "mse": "mse",
-    "absoluteerror": "l1",
-    "mae": "l1",
-    "huber": "huber",
-    "dice": "dice",
-    "tversky": "dice",
-}
+HOW_TO_BUILD = "start it with keras.Input, or call it once"
+
+
+def own_step(model: Any) -> str | None:
+    """The name of the method with which the model replaces Keras's training step, if it does."""
+    methods = ("train_step", "compute_loss")
+    return next((name for name in methods if not is_keras_own(getattr(model, name, type(model).call))), None)
 
 
 def export(model: Any, given: dict[str, Any]) -> Graph:
-    version = 3 if hasattr(model, "supports_jit") else 2
-    backend = sys.modules["keras"].backend.backend() if version == 3 else "tensorflow"
-    if backend != "tensorflow" and not given.get("framework"):
+    if (backend := backend_of(model)) != "tensorflow" and not given.get("framework"):
         raise ExportError(
             f"Keras runs on {backend} here; framework='tensorflow' predicts the model as TensorFlow would run it"
         )
-    options = _options(model, version, given)
+    exporter = _Exporter(model, given)
     try:
-        onnx = keras_graph.write(model, version)
-    except keras_graph.Unsupported as reason:
-        onnx = _convert(model, given, reason)
-        options["dropout"] = _before_dropout(model)
-    return Graph(model.name, onnx, options)
+        method = None if is_inference(given) else own_step(model)
+        onnx = exporter.step(method) if method else exporter.forward()
+    except Unbuilt as layer:
+        raise ExportError(f"{model.name} has not made the weights of {layer}: {HOW_TO_BUILD}") from None
+    return Graph(model.name, onnx, exporter.options)
 
 
-def _options(model: Any, version: int, given: dict[str, Any]) -> dict[str, Any]:
-    layers = [layer for layer in model._flatten_layers() if layer.weights]
-    policies = (PRECISIONS.get(layer.dtype_policy.name) for layer in layers)
-    options = {"keras": version, "precision": next(filter(None, policies), None), "freeze": _frozen(model)}
-    optimizer = getattr(model, "optimizer", None)
-    if optimizer is None:
-        return options
-    if not given.get("optimizer"):
-        options |= _optimizer(getattr(optimizer, "inner_optimizer", optimizer))
-    return options | {"loss": _loss(model.loss), "no_xla": version == 3 and _is_without_xla(model)}
+class _Exporter:
+    """Gathers `facts`, which the file holds, and `options`, which the user's keywords may overrule."""
+
+    def __init__(self, model: Any, given: dict[str, Any]) -> None:
+        self.model, self.given = model, given
+        self.specs = [Spec(name, (None, *axes(shape)[1:])) for name, shape in (given.get("input") or {}).items()]
+        self.facts: dict[str, Any] = {
+            "keras": version_of(model),
+            "declines_xla": keras_options.layer_that_declines_xla(model),
+        }
+        self.options: dict[str, Any] = {
+            "keras": version_of(model),
+            "precision": keras_options.precision(model),
+            "no_xla": keras_options.is_told_not_to_compile(model),
+        }
+        self._take_optimizer(getattr(model, "optimizer", None))
+
+    def forward(self) -> bytes:
+        """The network alone, for the step that Keras itself makes around it."""
+        model = self.model
+        if not has_call(model):
+            raise ExportError(f"{model.name} has no `call`, and so no forward pass; check a network that is inside it")
+        specs = self._inputs()
+        if not self.given.get("loss"):
+            loss = keras_options.loss_of(getattr(model, "loss", None))
+            self.options |= {"loss": loss.choice, "sparse_labels": loss.is_sparse}
+            self.facts["unrecognised_loss"] = loss.unrecognised
+        try:
+            return self._file(Forward(model, specs).writer, set(map(id, model.trainable_weights)))
+        except Unsupported as reason:
+            return self._converted(specs, reason)
+        except Unbuilt:
+            raise
+        except Exception as error:  # Whatever the user's `call` raises.
+            raise ExportError(f"cannot export {model.name}: {first_line(error)}") from error
+
+    def step(self, method: str) -> bytes:
+        try:
+            if (backend := backend_of(self.model)) != "tensorflow":
+                raise Unsupported(f"it cannot be traced on the {backend} backend")
+            from . import keras_step
+
+            step = keras_step.follow(self.model, self.specs, keras_options.has_sparse_loss(self.model))
+        except Unbuilt:
+            raise
+        except Exception as error:  # Whatever the user's step raises.
+            reason = str(error) if isinstance(error, Unsupported) else f"tracing it raised {first_line(error)}"
+            self.facts["step"] = {"method": method, "unfollowed": reason}
+            return self._known_part()
+        assumed = [spec for spec in step.data if spec not in self.specs]
+        data = [f"{spec.name}={spell_size([size or '?' for size in spec.shape])}" for spec in assumed]
+        self.facts["step"] = {"method": method, "gradients": len(step.losses), "assumed_data": data}
+        self.options["loss"] = "none"
+        self._take_optimizer(next(iter(step.optimizers), None))
+        return self._file(step.writer, step.trained)
+
+    def _known_part(self) -> bytes:
+        """A lower bound for a step that cannot be followed: the forward pass, or else the weights alone."""
+        try:
+            return self.forward()
+        except ExportError:
+            writer = Writer()
+            networks = [layer for layer in self.model.layers if hasattr(layer, "layers")]
+            specs = self.specs or next(filter(None, map(inputs_of, networks)), [Spec("x", (None, 1))])
+            writer.layer = self.model.name
+            writer.end([writer.node("Neg", writer.input(spec.name, spec.shape, spec.dtype)) for spec in specs])
+            return self._file(writer, ())
+
+    def _inputs(self) -> list[Spec]:
+        known = inputs_of(self.model)
+        if graph_of(self.model) or not self.specs:
+            if not known:
+                raise ExportError(f"{self.model.name} does not know its input: {HOW_TO_BUILD}")
+            # The program applies `input` by these names. A model with one input takes it under any.
+            return (
+                [Spec(self.specs[0].name, known[0].shape, known[0].dtype)]
+                if len(known) == len(self.specs) == 1
+                else known
+            )
+        return self.specs
+
+    def _take_optimizer(self, optimizer: Any) -> None:
+        if optimizer is not None and not self.given.get("optimizer"):
+            self.options |= keras_options.of_optimizer(optimizer)
+
+    def _file(self, writer: Writer, trained: Collection[int]) -> bytes:
+        self.options["freeze"] = keras_options.frozen(writer.weights.values(), trained)
+        used = {id(variable) for weight in writer.weights.values() for variable in weight.variables}
+        unused = {id(variable): variable for variable in self.model.weights if id(variable) not in used}
+        return writer.file(self.model.name, {**self.facts, "unused_bytes": sum(map(_bytes, unused.values()))})
+
+    def _converted(self, specs: list[Spec], reason: Unsupported) -> bytes:
+        model = self.model
+        self.options |= {"freeze": keras_converted.frozen(model), "dropout": keras_converted.before_dropout(model)}
+        try:
+            return keras_converted.of_model(model, specs, self.facts)
+        except ExportError:
+            raise
+        except Exception as error:  # Whatever the user's `call` or the converter raises.
+            raise ExportError(f"cannot export {model.name} ({reason}): {first_line(error)}") from error
 
 
-def _optimizer(optimizer: Any) -> dict[str, Any]:
-    """An optimizer that the program doesn't know is left at its default, which the report states."""
-    names = (kind.__name__.lower() for kind in type(optimizer).__mro__)
-    name, settings = next((name for name in names if name in OPTIMIZERS), None), optimizer.get_config()
-    if name in ("sgd", "rmsprop") and settings.get("momentum"):
-        name += "-nesterov" if settings.get("nesterov") else "-momentum"
-    elif settings.get("amsgrad"):
-        name = "amsgrad"
-    return {
-        "optimizer": name,
-        "fused_optimizer": any(kind.__name__ == "OptimizerV2" for kind in type(optimizer).__mro__),
-        "ema": bool(settings.get("use_ema")),
-        "accumulate": settings.get("gradient_accumulation_steps"),
-    }
-
-
-def _loss(loss: Any) -> str | None:
-    if isinstance(loss, (dict, list, tuple)):
-        return next(filter(None, map(_loss, loss.values() if isinstance(loss, dict) else loss)), None)
-    name = (loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)).lower().replace("_", "")
-    return next((choice for word, choice in LOSSES.items() if word in name), None)
-
-
-def _is_without_xla(model: Any) -> bool:
-    """Without a GPU `compile` turns XLA off by itself, which says nothing about the run that is planned."""
-    if model.run_eagerly or not all(layer.supports_jit for layer in model._flatten_layers()):
-        return True
-    tensorflow = sys.modules.get("tensorflow")
-    return not model.jit_compile and bool(tensorflow and tensorflow.config.list_physical_devices("GPU"))
-
-
-def _frozen(model: Any, prefix: str = "") -> list[str]:
-    names = []
-    for layer in model.layers:
-        if hasattr(layer, "layers") and layer.trainable_weights:
-            names += _frozen(layer, f"{prefix}{layer.name}/")
-        elif layer.weights and not layer.trainable_weights:
-            names.append(prefix + layer.name)
-    return names
-
-
-def _before_dropout(model: Any, prefix: str = "") -> list[str]:
-    """The layers whose result goes to a Dropout, which tf2onnx leaves out."""
-    names = []
-    for layer in model.layers:
-        if hasattr(layer, "layers"):
-            names += _before_dropout(layer, f"{prefix}{layer.name}/")
-        elif "Dropout" in type(layer).__name__ and getattr(layer, "rate", None):
-            sources = (tensor for node in layer._inbound_nodes for tensor in keras_graph.listed(node.input_tensors))
-            names += [prefix + tensor._keras_history[0].name for tensor in sources]
-    return list(dict.fromkeys(names))
-
-
-def _convert(model: Any, given: dict[str, Any], reason: Exception) -> bytes:
-    """For layers of the user's own: traces the model with TensorFlow, and converts that with tf2onnx."""
-    require("tf2onnx", "keras")
-    import tensorflow as tf
-    import tf2onnx
-
-    inputs = getattr(model, "inputs", None) or []
-    specs = [tf.TensorSpec((None, *each.shape[1:]), each.dtype, f"input_{n}") for n, each in enumerate(inputs)]
-    if given.get("input"):
-        specs = [tf.TensorSpec((None, *axes(shape)[1:]), tf.float32, name) for name, shape in given["input"].items()]
-    if not specs or not model.built:
-        raise ExportError(
-            f"{model.name} does not know its input: start it with keras.Input, "
-            "or call it once and give input={'x': (8, 224, 224, 3)}"
-        )
-    try:
-        with tf.device("CPU"):
-            call = tf.function(lambda *x: model(list(x) if len(x) > 1 else x[0], training=False), autograph=False)
-            return weights.stripped(tf2onnx.convert.from_function(call, specs, opset=keras_graph.OPSET)[0])
-    except Exception as error:  # Whatever the user's `call` raises.
-        raise ExportError(f"cannot export {model.name} ({reason}): {first_line(error)}") from error
+def _bytes(variable: Any) -> int:
+    bits = int("".join(filter(str.isdigit, dtype_of(variable).split("_")[0])) or 8)
+    return math.prod(variable.shape) * bits // 8

@@ -1,7 +1,9 @@
-//! Recovers Keras layers from the output of tf2onnx, which Keras 3's own export also uses.
+//! Recovers Keras layers: from what the Python package declares, or else from the output of tf2onnx, which Keras 3's
+//! own export also uses.
 
 mod artefacts;
 mod batch_norm;
+mod declared;
 mod layer_norm;
 mod names;
 mod version;
@@ -11,17 +13,33 @@ pub(super) use version::exporting_version;
 use super::editor::Editor;
 use super::reading::{Dropout, Reading};
 use super::wording::counted;
+use crate::error::Result;
 use crate::graph::Graph;
 use crate::guess::{Cost, Guess};
 use crate::network::{Layer, Network, Op, Origin};
 use crate::run::Mode;
 use crate::shape::Shapes;
+use declared::Declared;
 
 /// The share of the peak left open for dropout. One after a pooling layer, or deep in a U-Net, costs about this much.
 const DROPOUT_MARGIN: f64 = 0.03;
 
 /// Turns the lowered operators into the layers of the Keras model, under their Keras names.
-pub(super) fn restore(network: Network, graph: &Graph, shapes: &Shapes, reading: &Reading) -> Network {
+pub(super) fn restore(network: Network, graph: &Graph, shapes: &Shapes, reading: &Reading) -> Result<Network> {
+    let declared = Declared::of(graph)?;
+    let mut network = match declared.as_ref().and_then(|declared| declared.layers.as_ref()) {
+        Some(layers) => layers.restore(network, graph, shapes),
+        None => from_names(network, graph, shapes, reading),
+    };
+    names::rename_weights(&mut network);
+    if let Some(declared) = declared {
+        declared.describe(&mut network, reading.mode);
+    }
+    Ok(network)
+}
+
+/// Undoes tf2onnx, on the evidence of TensorFlow's names.
+fn from_names(network: Network, graph: &Graph, shapes: &Shapes, reading: &Reading) -> Network {
     let has_scopes = graph.nodes.iter().any(|node| names::is_from_tensorflow(&node.name));
     let mut editor = Editor::new(network, shapes);
     editor.apply(artefacts::merge_crop);
@@ -35,6 +53,9 @@ pub(super) fn restore(network: Network, graph: &Graph, shapes: &Shapes, reading:
     artefacts::drop_unused(&mut network);
     artefacts::fix_preprocessing(&mut network);
     names::rename(&mut network, graph);
+    // XLA has no kernel for this operation, so the layers that turn, zoom or shift an image decline it.
+    let warp = network.layers.iter().find(|layer| graph.node(layer.node).op == "ImageProjectiveTransformV3");
+    network.keras_facts.declines_xla = warp.map(|layer| layer.name.clone());
     batch_norm::unfold(&mut network, graph, shapes, reading.folded_norm, has_scopes);
 
     if layer_norms > 0 {
@@ -46,8 +67,9 @@ pub(super) fn restore(network: Network, graph: &Graph, shapes: &Shapes, reading:
         artefacts::note_padding(&mut network);
         restore_biases(&mut network, graph, shapes);
     }
-    names::rename_weights(&mut network);
+    // The first release of the Python package wrote tf2onnx's names, but kept every Dropout.
     if reading.mode == Mode::Train
+        && graph.producer != "vramplan.keras"
         && reading.dropout == Dropout::Unsaid
         && !network.layers.iter().any(|layer| layer.op == Op::Dropout)
     {

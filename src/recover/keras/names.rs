@@ -122,6 +122,7 @@ pub(super) fn rename_weights(network: &mut Network) {
     for layer in &network.layers {
         let names: &[&str] = match layer.op {
             Op::Conv { .. } | Op::Linear => &["kernel", "bias"],
+            Op::ConvLstm => &["kernel", "recurrent_kernel", "bias"],
             Op::BatchNorm | Op::LayerNorm { .. } | Op::GroupNorm { .. } => {
                 &["gamma", "beta", "moving_mean", "moving_variance"]
             }

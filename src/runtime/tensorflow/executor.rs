@@ -32,6 +32,15 @@ impl<'a> Device<'a> {
         for weight in &variables.all[..weights] {
             device.initialize(weight);
         }
+        if variables.unused_bytes > 0 {
+            device.writer.activity = Activity { operation: "Fill".into(), ..Activity::default() };
+            device.writer.allocate(
+                &[variables.unused_bytes],
+                DType::Uint8,
+                Kind::Weight,
+                "weights that the step does not read",
+            );
+        }
         device.writer.activity = Activity { operation: "_EagerConst".into(), ..Activity::default() };
         for array in arrays {
             device.writer.allocate(&[array.0], DType::Uint8, Kind::Input, "array passed to fit()");
@@ -54,7 +63,7 @@ impl<'a> Device<'a> {
             buffers[id] = Some(buffer);
         }
         if self.settings.xla {
-            let block = xla::Block::of(schedule, self.settings);
+            let block = xla::compile(schedule, self.settings);
             let phase = if self.validating { Phase::Validation } else { Phase::Compiled };
             self.writer.activity = Activity { step, phase, layer: None, operation: "XlaLaunch".into() };
             block.record(&mut self.writer, program);

@@ -32,6 +32,10 @@ pub(super) fn run(writer: &mut TraceWriter, schedule: &Schedule, id: Id, setting
             scratch.take(&operation.shape, "stand-in for the input");
             scratch.take(&program[operation.inputs[0]].shape, "stand-in for the output");
         }
+        Kernel::Library { scratch: bytes } => {
+            scratch.dtype = DType::Uint8;
+            scratch.take(&[bytes], "scratch space");
+        }
         // `kernels/fused_batch_norm_op.cc`
         Kernel::BatchNorm { copies } if schedule.channels_last => {
             for _ in 0..copies {

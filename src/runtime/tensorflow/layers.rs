@@ -5,10 +5,11 @@ use smallvec::SmallVec;
 use super::convolution::Geometry;
 use super::norms::Affine;
 use super::program::{Context, Id, Keep, Kernel, Program, Rule};
-use super::settings::Settings;
+use super::recurrent::{Recurrence, Stepping};
+use super::settings::{Settings, runs_on_cudnn};
 use super::variables::Variables;
 use crate::kernels::cudnn::Pass;
-use crate::network::{Interpolation, Layer, Op, Padding, Pooling, Reduction, TensorId, Window};
+use crate::network::{Cell, Interpolation, Layer, Op, Padding, Pooling, Reduction, Role, TensorId, Window};
 use crate::run::{Keras, Mode};
 use crate::runtime::Job;
 use crate::shape::Shapes;
@@ -63,6 +64,10 @@ impl<'a> Builder<'a> {
         self.job.network.tensor(tensor).shape_in(self.shapes)
     }
 
+    fn role(&self, layer: &Layer) -> Option<Role> {
+        self.job.network.keras_facts.roles.get(&layer.node).copied()
+    }
+
     fn input(&mut self, tensor: TensorId) {
         let dtype = self.job.network.tensor(tensor).dtype;
         let dtype = if dtype.is_float() { self.settings.stored } else { dtype };
@@ -97,11 +102,16 @@ impl<'a> Builder<'a> {
         if matches!(layer.op, Op::Split { .. }) && !inputs.is_empty() {
             inputs[0] = self.program.add_like("Split", Kernel::Alias, Rule::Split, &inputs[..1], inputs[0]);
         }
+        // A recurrent layer runs once, and its last states are parts of its sequence.
+        let sequence = self.sequence(layer, &inputs);
         for &output in &layer.outputs {
             let dtype = self.job.network.tensor(output).dtype;
             let dtype = if dtype.is_float() { self.settings.compute } else { dtype };
             let shape = self.shape(output);
-            let known = shape.and_then(|shape| self.operation(layer, &inputs, shape, dtype));
+            let known = shape.and_then(|shape| match sequence {
+                Some(sequence) => Some(self.part_of(sequence, shape)),
+                None => self.operation(layer, &inputs, shape, dtype),
+            });
             // What is known of the rest still gives a lower bound.
             self.values[output] = known.unwrap_or_else(|| {
                 let rule = Rule::Single("Unknown", Kernel::Opaque, Keep::Nothing);
@@ -110,8 +120,48 @@ impl<'a> Builder<'a> {
         }
     }
 
+    /// The hidden states of every step, if the layer is recurrent.
+    fn sequence(&mut self, layer: &Layer, inputs: &[Id]) -> Option<Id> {
+        let (&x, operands) = inputs.split_first()?;
+        let (stepping, shape, steps) = match layer.op {
+            Op::ConvLstm => {
+                let shape = self.shape(*layer.outputs.first()?)?;
+                (
+                    Stepping::Loop { cell: Cell::Lstm, drops_states: false, copies_weights: true },
+                    shape.into(),
+                    *shape.get(2)?,
+                )
+            }
+            Op::Recurrent { cell, batch_first } => {
+                let (&[first, second, _], &[directions, _, width]) =
+                    (self.shape(layer.inputs[0])?, self.shape(*layer.inputs.get(2)?)?)
+                else {
+                    return None;
+                };
+                let drops_states = self.role(layer) == Some(Role::LoopWithDropout);
+                let stepping = match runs_on_cudnn(self.job.network, layer) {
+                    true => Stepping::Cudnn(cell),
+                    false => Stepping::Loop { cell, drops_states, copies_weights: drops_states || self.settings.xla },
+                };
+                let shape = Dims::from_slice(&[first, second, directions.saturating_mul(width)]);
+                (stepping, shape, if batch_first { second } else { first })
+            }
+            _ => return None,
+        };
+        Some(self.program.recurrent(Recurrence { stepping, x, operands, shape: &shape, steps, mode: self.mode }))
+    }
+
+    fn part_of(&mut self, whole: Id, shape: &[u64]) -> Id {
+        if element_count(shape) == Some(self.program[whole].elements) {
+            return whole;
+        }
+        let rule = Rule::Single("StridedSliceGrad", Kernel::Copy, Keep::Nothing);
+        self.program.add("StridedSlice", Kernel::Copy, rule, &[whole], shape, self.program[whole].dtype)
+    }
+
     fn operation(&mut self, layer: &Layer, inputs: &[Id], shape: &[u64], dtype: DType) -> Option<Id> {
         let x = inputs.first().copied().unwrap_or(Id::SCALAR);
+        let role = self.role(layer);
         let p = &mut self.program;
         if let Some((name, kernel, rule)) = single_kernel(&layer.op, shape.len()) {
             return Some(p.add(name, kernel, rule, inputs, shape, dtype));
@@ -153,6 +203,11 @@ impl<'a> Builder<'a> {
                 }
                 self.program.cast(normalized, dtype)
             }
+            (&Op::Normalize { axis }, _) => p.l2_normalize(x, element_count(shape)? / (*shape.get(axis)?).max(1)),
+            (Op::PowerPool, _) => p.power_pool(x, shape),
+            (Op::Fourier, _) => p.fourier(x, shape),
+            (Op::ShortTimeFourier, _) => p.short_time_fourier(x, shape),
+            (Op::ClassLoss { .. }, &[_, classes, ..]) => p.class_loss(x, classes, shape),
             (Op::Unary(function), _) => p.unary(*function, x),
             (Op::PRelu, &[_, slope]) => p.prelu(x, slope),
             (Op::Binary(function), &[a, b]) => {
@@ -187,6 +242,9 @@ impl<'a> Builder<'a> {
                 shape,
                 dtype,
             ),
+            (Op::Cast(_), _) if role == Some(Role::StopGradient) => {
+                p.add_like("StopGradient", Kernel::Alias, Rule::Stop, &[x], x)
+            }
             (Op::Cast(_), _) => p.cast(x, dtype),
             (Op::Dropout, _) if self.mode == Mode::Train => p.dropout(x),
             (Op::Dropout, _) => x,
@@ -236,10 +294,11 @@ impl<'a> Builder<'a> {
 
     fn norm(&mut self, layer: &Layer, inputs: &[Id], shape: &[u64]) -> Option<Id> {
         let affine = Affine { scale: inputs.get(1).copied(), offset: inputs.get(2).copied() };
+        let is_training = self.mode == Mode::Train && self.role(layer) != Some(Role::MovingStatistics);
         let (x, p) = (*inputs.first()?, &mut self.program);
         let is_keras_2 = self.settings.keras == Keras::Two;
         // A frozen BatchNormalization uses its moving statistics even in training.
-        let training = self.mode == Mode::Train && affine.scale.is_none_or(|scale| p[scale].trained);
+        let training = is_training && affine.scale.is_none_or(|scale| p[scale].trained);
         if layer.op == Op::BatchNorm && is_keras_2 && matches!(shape.len(), 4 | 5) {
             return Some(p.fused_norm(x, affine, training));
         }
@@ -302,6 +361,10 @@ fn single_kernel(op: &Op, rank: usize) -> Option<(&'static str, Kernel, Rule)> {
         Op::Tile => ("Tile", Copy, "Sum", Reduce, Nothing),
         Op::PixelShuffle => ("DepthToSpace", Opaque, "SpaceToDepth", Opaque, Nothing),
         Op::Rearrange | Op::RunningSum => ("ReverseV2", Copy, "ReverseV2", Copy, Nothing),
+        Op::RoiAlign => ("CropAndResize", Opaque, "CropAndResizeGradImage", Opaque, Keep::Input),
+        Op::OneHot => return Some(("OneHot", Copy, Rule::Stop)),
+        Op::NonZero => return Some(("Where", Opaque, Rule::Stop)),
+        Op::NonMaxSuppression => return Some(("NonMaxSuppressionV5", Opaque, Rule::Stop)),
         Op::Fill => return Some(("Fill", Copy, Rule::Stop)),
         _ => return None,
     };

@@ -52,7 +52,12 @@ fn wanted_layout(program: &Program, id: Id, layouts: &[Layout]) -> Layout {
         | Kernel::MaxPoolGradient
         | Kernel::AveragePoolGradient
         | Kernel::BatchNorm { .. } => Layout::First,
-        Kernel::Input | Kernel::Alias | Kernel::Rowwise | Kernel::Opaque | Kernel::Bilinear => Layout::Last,
+        Kernel::Input
+        | Kernel::Alias
+        | Kernel::Rowwise
+        | Kernel::Opaque
+        | Kernel::Library { .. }
+        | Kernel::Bilinear => Layout::Last,
         Kernel::Elementwise | Kernel::Reduce | Kernel::Copy if any_input_is(Layout::First) => Layout::First,
         Kernel::Elementwise | Kernel::Reduce | Kernel::Copy if any_input_is(Layout::Last) => Layout::Last,
         _ => Layout::Either,

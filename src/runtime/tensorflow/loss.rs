@@ -1,22 +1,39 @@
-//! Keras's losses, on labels in the shape of the output.
+//! Keras's losses.
 
 use super::program::{Context, Id, Keep, Kernel, Program, Rule};
 use crate::network::{Reduction, Unary};
 use crate::run::Loss;
+use crate::runtime::Job;
+use crate::shape::Shapes;
 use crate::trace::{Kind, Phase};
-use crate::units::DType;
+use crate::units::{DType, Dims};
 
 /// Adds the loss of every output, and makes their sum the program's result.
-pub(super) fn total(program: &mut Program, outputs: &[Id], loss: Loss) -> Id {
+pub(super) fn total(program: &mut Program, outputs: &[Id], job: &Job<'_>, shapes: &Shapes) -> Id {
     let mut terms = Vec::new();
-    for &output in outputs {
+    for (&output, &tensor) in outputs.iter().zip(&job.network.outputs) {
+        // An output of one number is a loss already, such as a layer hands to `add_loss`.
+        let loss = if program[output].shape.is_empty() { Loss::None } else { job.loss };
+        let mut shape = program[output].shape.clone();
+        let in_file = job.network.tensor(tensor).shape_in(shapes).unwrap_or(&shape);
+        if loss == Loss::Ctc {
+            let steps = program[output].elements / shapes.batch.saturating_mul(*in_file.last().unwrap_or(&1)).max(1);
+            shape = Dims::from_slice(&[shapes.batch, steps.div_ceil(2)]);
+        } else if job.run.sparse_labels {
+            let classes = if job.network.keras.is_some() { in_file.len().saturating_sub(1) } else { 1 };
+            shape =
+                in_file.iter().enumerate().filter(|&(axis, _)| axis != classes).map(|(_, &length)| length).collect();
+        }
         program.context = Context { phase: Phase::Data, layer: None, kind: Kind::Input, role: "labels" };
-        let shape = program[output].shape.clone();
-        let labels = program.add("_Arg", Kernel::Input, Rule::Stop, &[], &shape, DType::Float32);
+        let labels = match loss {
+            Loss::None => Id::SCALAR,
+            _ => program.add("_Arg", Kernel::Input, Rule::Stop, &[], &shape, DType::Float32),
+        };
         let layer = program[output].context.layer;
         program.context = Context { phase: Phase::Loss, layer, kind: Kind::Activation, role: "loss" };
         let mut head = Head { program, output, labels };
         match loss {
+            Loss::CrossEntropy if job.run.sparse_labels => terms.push(head.sparse_cross_entropy()),
             Loss::CrossEntropy => terms.push(head.cross_entropy()),
             Loss::Bce => terms.push(head.binary_cross_entropy()),
             Loss::Mse => terms.push(head.squared_error()),
@@ -26,7 +43,8 @@ pub(super) fn total(program: &mut Program, outputs: &[Id], loss: Loss) -> Id {
             Loss::Dice => terms.push(head.dice()),
             Loss::DiceCe => terms.extend([head.dice(), head.cross_entropy()]),
             Loss::DiceBce => terms.extend([head.dice(), head.binary_cross_entropy()]),
-            Loss::Ctc | Loss::Yolo | Loss::YoloSeg | Loss::None => terms.push(output),
+            Loss::Ctc => terms.push(head.ctc()),
+            Loss::None | Loss::Yolo | Loss::YoloSeg => terms.push(head.mean(output)),
         }
     }
     let total = program.elementwise("AddN", Rule::Pass, &terms);
@@ -65,6 +83,17 @@ impl Head<'_> {
         let logits = self.logits(Rule::Softmax);
         let (name, rule) = ("SoftmaxCrossEntropyWithLogits", Rule::Pointwise("Mul", Keep::Output));
         let gradient = self.program.add_like(name, Kernel::Rowwise, rule, &[logits, self.labels], logits);
+        self.mean(gradient)
+    }
+
+    fn sparse_cross_entropy(&mut self) -> Id {
+        let (logits, classes) = (self.logits(Rule::Softmax), self.program.cast(self.labels, DType::Int64));
+        self.program.class_loss(logits, classes, &[])
+    }
+
+    fn ctc(&mut self) -> Id {
+        let logits = self.prediction();
+        let gradient = self.program.ctc_gradient(logits, self.labels).unwrap_or(logits);
         self.mean(gradient)
     }
 

@@ -6,6 +6,7 @@
 
 mod arithmetic;
 mod code;
+mod composites;
 mod convolution;
 mod executor;
 mod gradients;
@@ -16,6 +17,7 @@ mod loss;
 mod norms;
 mod optimizer;
 mod program;
+mod recurrent;
 mod schedule;
 mod settings;
 mod step;
@@ -60,7 +62,7 @@ impl Runtime for TensorFlow {
     }
 
     fn options(&self) -> &'static [&'static str] {
-        &["--keras", "--no-xla", "--memory-growth", "--fit-array"]
+        &["--keras", "--no-xla", "--sparse-labels", "--memory-growth", "--fit-array"]
     }
 
     fn simulate(&self, job: &Job<'_>) -> Result<Simulation> {

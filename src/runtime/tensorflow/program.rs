@@ -9,7 +9,7 @@ use super::variables::{Variable, VariableId};
 use crate::index::typed_index;
 use crate::kernels::cudnn::Pass;
 use crate::trace::{Kind, LayerId, Phase};
-use crate::units::{DType, Dims};
+use crate::units::{Bytes, DType, Dims};
 
 typed_index! {
     /// An index into [`Program::operations`], which stands for the operation's result too.
@@ -45,6 +45,10 @@ pub(super) enum Kernel {
     Copy,
     /// Any other kernel that works only in Keras's own layout.
     Opaque,
+    /// A call of cuDNN or cuFFT, or a loop, which is opaque too and needs these bytes while it runs.
+    Library {
+        scratch: u64,
+    },
     /// Bilinear resizing or its gradient, which is opaque too.
     Bilinear,
     /// A transpose that the layout optimizer added.
@@ -120,6 +124,13 @@ pub(super) struct Operation {
     /// Whether a gradient flows from it to a trainable variable.
     pub trained: bool,
     pub context: Context,
+}
+
+impl Operation {
+    /// The size of its result, or the most that can be counted.
+    pub fn bytes(&self) -> u64 {
+        Bytes::of(&self.shape, self.dtype).map_or(u64::MAX, |bytes| bytes.0)
+    }
 }
 
 /// Where an operation belongs, and how reports describe its result.

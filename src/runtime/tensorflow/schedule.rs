@@ -1,8 +1,5 @@
 //! Which operations run, and in what order.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-
 use super::layout;
 use super::program::{Id, Kernel, Program};
 use super::settings::Settings;
@@ -36,9 +33,8 @@ impl Schedule {
         for id in referred {
             references[id] += 1;
         }
-        let mut waiting = Waiting::new(&program, &running);
-        let order =
-            if settings.xla { waiting.as_written(&program, &running) } else { waiting.first_in_first_out(&running) };
+        // XLA finds an order of its own.
+        let order = if settings.xla { running } else { Waiting::new(&program, &running).first_in_first_out(&running) };
         let last_of = |phase| order.iter().rposition(|&id| program[id].context.phase == phase);
         let ends = PHASES.map(last_of);
         Self { program, order, ends, references, channels_last, has_gradients }
@@ -125,18 +121,6 @@ impl Waiting {
         while let Some(&id) = order.get(next) {
             self.finish(id, |ready| order.push(ready));
             next += 1;
-        }
-        order
-    }
-
-    /// XLA orders a step to save memory: nothing runs early, but an update follows its gradient at once.
-    fn as_written(&mut self, program: &Program, running: &[Id]) -> Vec<Id> {
-        let rank = |id: Id| Reverse((program[id].context.phase != Phase::Optimizer, id));
-        let mut ready: BinaryHeap<_> = self.ready(running).into_iter().map(rank).collect();
-        let mut order = Vec::with_capacity(running.len());
-        while let Some(Reverse((_, id))) = ready.pop() {
-            self.finish(id, |next| ready.push(rank(next)));
-            order.push(id);
         }
         order
     }

@@ -3,19 +3,21 @@
 use crate::cards::Architecture;
 use crate::error::{Error, Result};
 use crate::guess::{Cost, Guess, OtherReading};
-use crate::run::{ConvWorkspace, Keras, Mode, Precision, Run};
+use crate::network::{Cell, Layer, Network, Op};
+use crate::run::{ConvWorkspace, Keras, Loss, Mode, Optimizer, Precision, Run};
 use crate::runtime::Job;
 use crate::units::DType;
 
-/// With the base margin, these cover the most that XLA's own block has exceeded this one (`docs/tensorflow.md`).
-const XLA_TRAINING_MARGIN: f64 = 0.25;
-const XLA_INFERENCE_MARGIN: f64 = 0.4;
+/// With the base margin, this covers the most that XLA's own block has exceeded this one (`docs/tensorflow.md`).
+const XLA_MARGIN: f64 = 0.08;
 
 pub(super) struct Settings {
     pub keras: Keras,
     /// The version that the file's names show, if they are Keras's.
     exported_by: Option<Keras>,
     pub xla: bool,
+    /// The layer for which `compile` turns XLA off, if it would be on otherwise.
+    declines_xla: Option<String>,
     /// The type of activations.
     pub compute: DType,
     /// The type of variables.
@@ -24,6 +26,20 @@ pub(super) struct Settings {
     pub workspaces: bool,
     /// Autotuning frees all that it takes before the operation runs, so it leaves a mark only on a pool that grows.
     pub autotunes: bool,
+    /// Whether the optimizer works out a step size from the count of steps, as Adam and its kin do.
+    pub corrects_step_size: bool,
+}
+
+/// Whether it is an LSTM or a GRU that cuDNN has a kernel for, as it has with Keras's default settings.
+pub(super) fn runs_on_cudnn(network: &Network, layer: &Layer) -> bool {
+    matches!(layer.op, Op::Recurrent { cell: Cell::Lstm | Cell::Gru, .. })
+        && !network.keras_facts.roles.contains_key(&layer.node)
+}
+
+/// XLA cannot call cuDNN's recurrent kernels (`supports_jit` in `layers/rnn/lstm.py`).
+fn layer_that_declines_xla(network: &Network) -> Option<String> {
+    let recurrent = || Some(network.layers.iter().find(|layer| runs_on_cudnn(network, layer))?.name.clone());
+    network.keras_facts.declines_xla.clone().or_else(recurrent)
 }
 
 impl Settings {
@@ -31,7 +47,9 @@ impl Settings {
         let run = job.run;
         let exported_by = job.network.keras;
         let keras = run.keras.or(exported_by).unwrap_or(Keras::Three);
-        let xla = keras == Keras::Three && !run.no_xla;
+        let wants_xla = keras == Keras::Three && !run.no_xla;
+        let declines_xla = wants_xla.then(|| layer_that_declines_xla(job.network)).flatten();
+        let xla = wants_xla && declines_xla.is_none();
         if keras == Keras::Three && run.fused_optimizer && run.mode == Mode::Train && !xla {
             return Err(Error::option("--fused-optimizer: Keras 3 has no optimizers that update in place")
                 .with_hint("leave it out, or add --keras 2 if the model is trained with Keras 2"));
@@ -45,7 +63,22 @@ impl Settings {
         };
         let workspaces = run.conv_workspace == ConvWorkspace::Auto;
         let autotunes = workspaces && run.memory_growth;
-        Ok(Self { keras, exported_by, xla, compute, stored, architecture: job.architecture, workspaces, autotunes })
+        let corrects_step_size = matches!(
+            run.optimizer,
+            Optimizer::Adam | Optimizer::Adamw | Optimizer::Amsgrad | Optimizer::Adamax | Optimizer::Nadam
+        );
+        Ok(Self {
+            keras,
+            exported_by,
+            xla,
+            declines_xla,
+            compute,
+            stored,
+            architecture: job.architecture,
+            workspaces,
+            autotunes,
+            corrects_step_size,
+        })
     }
 
     /// Whether the file came from Keras, and not from another framework's version of the network.
@@ -66,7 +99,7 @@ impl Settings {
 
     pub fn guesses(&self, job: &Job<'_>) -> Vec<Guess> {
         let mut guesses = Vec::new();
-        if job.run.keras.is_none() {
+        if job.run.keras.is_none() && !job.network.keras_facts.is_declared {
             let (text, cost) = match self.exported_by {
                 Some(version) => (format!("Keras {version}, from the names of the nodes (--keras)."), Cost::Nothing),
                 None => {
@@ -79,12 +112,21 @@ impl Settings {
         }
         if self.xla {
             let text = "XLA compiles the step, as Keras 3 does on a GPU, and takes its intermediates as one block. \
-                        What it fuses is an estimate, so the margin is wider (--no-xla for jit_compile=False).";
-            let share = if job.run.mode == Mode::Train { XLA_TRAINING_MARGIN } else { XLA_INFERENCE_MARGIN };
-            guesses.push(Guess::new("xla", text).settled_by("--no-xla").costing(Cost::Margin(share)));
+                        What it fuses is an estimate, so the margin is wider. For a step that is too large it \
+                        recomputes some tensors, which can save up to 30% and is not counted on (--no-xla for \
+                        jit_compile=False).";
+            guesses.push(Guess::new("xla", text).settled_by("--no-xla").costing(Cost::Margin(XLA_MARGIN)));
         }
-        if job.run.mode == Mode::Train {
-            guesses.push(Guess::new("dense-labels", "Labels are float32, in the shape of the output."));
+        if let Some(layer) = &self.declines_xla {
+            let text = format!("XLA is off: on a GPU, `compile` turns it off for a model with the layer '{layer}'.");
+            guesses.push(Guess::new("xla-declined", text));
+        }
+        if job.run.mode == Mode::Train && job.loss == Loss::Ctc {
+            let text = "Labels are padded to half the length of the output, which is the most that is sure to align.";
+            guesses.push(Guess::new("ctc-labels", text));
+        } else if job.run.mode == Mode::Train && job.loss != Loss::None && !job.run.sparse_labels {
+            let text = "Labels are float32, in the shape of the output (--sparse-labels).";
+            guesses.push(Guess::new("dense-labels", text).settled_by("--sparse-labels"));
         }
         if job.run.fit_array.is_empty() {
             let text = "Batches come from a generator or tf.data; NumPy arrays go whole to the card (--fit-array).";

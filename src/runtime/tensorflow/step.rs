@@ -46,13 +46,17 @@ pub(super) fn simulate(job: &Job<'_>) -> Result<Simulation> {
 type Unknown = Vec<(LayerId, String)>;
 
 fn training(job: &Job<'_>, settings: &Settings, variables: &mut Variables) -> Result<(Program, Unknown)> {
-    if matches!(job.loss, Loss::Ctc | Loss::Yolo | Loss::YoloSeg | Loss::None) {
+    if job.loss.is_yolo() {
         return Err(Error::option(format!("--loss {} is not modelled for TensorFlow", job.loss))
             .with_hint("name another with --loss"));
     }
+    if job.run.sparse_labels && job.loss != Loss::CrossEntropy {
+        return Err(Error::option(format!("--sparse-labels does not apply to the {} loss", job.loss))
+            .with_hint("leave it out, or add --loss cross-entropy"));
+    }
     let regions = checkpointed_regions(job)?;
     let Forward { mut program, outputs, unknown } = layers::forward(job, job.shapes, settings, variables, Mode::Train);
-    let loss = loss::total(&mut program, &outputs, job.loss);
+    let loss = loss::total(&mut program, &outputs, job, job.shapes);
     let gradients = gradients::differentiate(&mut program, loss, &regions);
     if gradients.is_empty() && !job.run.freeze.is_empty() {
         return Err(Error::option("--freeze leaves no weight to train").with_hint("use --mode infer"));
@@ -69,7 +73,7 @@ fn inference(job: &Job<'_>, settings: &Settings, variables: &Variables) -> (Prog
 
 fn validation(job: &Job<'_>, shapes: &Shapes, settings: &Settings, variables: &Variables) -> Program {
     let Forward { mut program, outputs, .. } = layers::forward(job, shapes, settings, variables, Mode::Infer);
-    loss::total(&mut program, &outputs, job.loss);
+    loss::total(&mut program, &outputs, job, shapes);
     program
 }
 

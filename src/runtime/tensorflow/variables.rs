@@ -28,6 +28,8 @@ pub(super) struct Variable {
 pub(super) struct Variables {
     /// The network's own come first.
     pub all: Vec<Variable>,
+    /// The weights of the model that no layer of the step reads.
+    pub unused_bytes: u64,
     of_tensor: Vec<Option<VariableId>>,
 }
 
@@ -35,7 +37,8 @@ impl Variables {
     pub fn of_network(job: &Job<'_>, settings: &Settings) -> Result<Self> {
         let network = job.network;
         let frozen = network.frozen(&job.run.freeze)?;
-        let mut variables = Self { all: Vec::new(), of_tensor: vec![None; network.tensors.len()] };
+        let unused_bytes = network.keras_facts.unused_bytes;
+        let mut variables = Self { all: Vec::new(), unused_bytes, of_tensor: vec![None; network.tensors.len()] };
         for (index, layer) in network.layers.iter().enumerate() {
             for &input in &layer.inputs {
                 let tensor = network.tensor(input);

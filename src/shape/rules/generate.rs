@@ -19,6 +19,10 @@ pub(super) fn rule(op: &str) -> Option<Rule> {
             let shape = call.node.ints("shape").unwrap_or_default().iter().map(|&length| dim(length.into()));
             Output::new(shape.collect::<Result<_, _>>()?, call.dtype("dtype")?.unwrap_or(DType::Float32)).alone()
         },
+        // tf2onnx leaves TensorFlow's own operations in the augmentation layers of Keras 3.
+        "StatelessRandomUniformV2" | "StatelessRandomNormalV2" => {
+            |call| Output::new(call.dims(0)?, DType::Float32).alone()
+        }
         "Multinomial" => |call| {
             let shape = smallvec![call.shape_of::<2>(0)?[0], call.positive("sample_size", Some(1))?];
             Output::new(shape, call.dtype("dtype")?.unwrap_or(DType::Int32)).alone()

@@ -11,8 +11,15 @@ pub(super) fn rule(op: &str) -> Option<Rule> {
         "CenterCropPad" => center_crop_pad,
         "GridSample" | "com.microsoft.GridSample" => grid_sample,
         "AffineGrid" => affine_grid,
+        "ImageProjectiveTransformV3" => projective_transform,
         _ => return None,
     })
+}
+
+/// TensorFlow's own operation, on channels-last images. Its third input is the new height and width.
+fn projective_transform(call: &Call) -> Answer {
+    let [batch, _, _, channels] = call.shape_of(0)?;
+    call.answer([batch].into_iter().chain(call.dims(2)?).chain([channels]).collect())
 }
 
 fn resize(call: &Call) -> Answer {

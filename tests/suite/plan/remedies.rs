@@ -30,7 +30,7 @@ fn named<'a>(remedies: &'a [Value], name: &str) -> &'a Value {
 
 #[test]
 fn those_that_fit_come_first_and_the_mildest_foremost() {
-    for (framework, code) in [("pytorch", "torch.autocast"), ("tensorflow", "mixed_float16")] {
+    for (framework, code) in [("pytorch", "torch.autocast"), ("tensorflow --keras 2", "mixed_float16")] {
         let args = format!("--batch 8 --size 256 --memory 2GiB --conv-workspace none --framework {framework}");
         let remedies = remedies(&plain(8, 64), &args);
         assert_eq!(

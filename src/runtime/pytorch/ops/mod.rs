@@ -108,6 +108,7 @@ impl Torch {
             Op::Cast(_) if x.dtype.is_float() => x.clone(),
             Op::Cast(_) => self.cast(x, call.dtype),
             Op::Dropout => self.dropout(x),
+            Op::ConvLstm => return None,
             Op::Fill | Op::Unknown(_) => return Some(self.opaque(&tensors, call)),
         };
         // The only further results are indices, such as those of an adaptive max-pool.
