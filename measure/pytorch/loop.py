@@ -181,7 +181,9 @@ def loop(
     _average = copy.deepcopy(model) if run.ema else None
     model = parallel(model) if run.ddp else model
     optimizer = optimizer_for(model, run)
-    for step in range(1, STEPS + 1):
+    # RAdam's full update starts at its sixth step.
+    steps = STEPS + 5 if run.optimizer == "radam" else STEPS
+    for step in range(1, steps + 1):
         for batch in range(run.accumulate or 1):
             images = data.images()
             targets = data.targets()
