@@ -23,6 +23,8 @@ struct Slow {
     plateau: u64,
     data_set: Option<u64>,
     crashes_from: Option<u64>,
+    /// A batch that takes this much more, as when it happens to fragment the cache.
+    unlucky: (u64, u64),
     asked: Mutex<BTreeSet<u64>>,
 }
 
@@ -49,6 +51,9 @@ impl Workload for Slow {
         writer.allocate(&[self.weights], DType::Uint8, Kind::Weight, "weight");
         let plateau = writer.allocate(&[self.plateau], DType::Uint8, Kind::Activation, "output");
         writer.free(plateau);
+        if extent.batch == self.unlucky.0 {
+            writer.allocate(&[self.unlucky.1], DType::Uint8, Kind::Temporary, "waste");
+        }
         for _ in 0..8 {
             writer.allocate(&[samples, self.per_sample / 8], DType::Uint8, Kind::Activation, "output");
         }
@@ -94,6 +99,18 @@ fn a_plain_network_takes_six_steps_at_most() {
         let workload = Slow { weights: 400 * MIB, per_sample: sample * MIB, ..Slow::default() };
         Planner::new(&workload, &in_16_gib()).unwrap().largest_batch(&in_16_gib()).unwrap();
         assert!(workload.asked.lock().unwrap().len() <= 6, "{workload:?}");
+    }
+}
+
+#[test]
+fn a_need_that_falls_near_the_limit_does_not_send_the_search_far_past_it() {
+    for unlucky in 30..50 {
+        for waste in [500, 1000, 1500, 2000, 2500] {
+            let workload =
+                Slow { weights: 150 * MIB, per_sample: 320 * MIB, unlucky: (unlucky, waste * MIB), ..Slow::default() };
+            Planner::new(&workload, &in_16_gib()).unwrap().largest_batch(&in_16_gib()).unwrap();
+            assert!(workload.asked.lock().unwrap().last() < Some(&64), "{workload:?}");
+        }
     }
 }
 

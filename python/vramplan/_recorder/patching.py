@@ -11,6 +11,22 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _waiting: dict[str, list[Callable[[Any], None]]] = {}
 
 
+class _StandInClass(type):
+    """Stands for a native class, which may not allow subclasses, in calls, `isinstance` and annotations."""
+
+    original: Any
+    make: Callable[..., Any]
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        return cls.make(cls.original, *args, **kwargs)
+
+    def __getattr__(cls, name: str) -> Any:
+        return getattr(cls.original, name)
+
+    def __instancecheck__(cls, item: Any) -> bool:
+        return isinstance(item, cls.original)
+
+
 def around(owner: Any, name: str) -> Callable[[Function], Function]:
     """Puts the decorated function in the place of `owner.name`, which it gets as its first argument.
 
@@ -19,9 +35,11 @@ def around(owner: Any, name: str) -> Callable[[Function], Function]:
 
     def replace(function: Function) -> Function:
         original = getattr(owner, name, None)
-        if original is not None:
+        if isinstance(original, type):
+            setattr(owner, name, _StandInClass(name, (), {"original": original, "make": staticmethod(function)}))
+        elif original is not None:
 
-            @functools.wraps(original, updated=() if isinstance(original, type) else ("__dict__",))
+            @functools.wraps(original)
             def replacement(*args: Any, **kwargs: Any) -> Any:
                 return function(original, *args, **kwargs)
 

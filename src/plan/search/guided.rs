@@ -118,15 +118,17 @@ fn on_the_line(family: &impl Family, probes: &[Probe], most: u64) -> u64 {
     let mut nearest: Vec<_> = probes.iter().collect();
     nearest.sort_by(|a, b| (a.need - 1.0).abs().total_cmp(&(b.need - 1.0).abs()));
     let best = nearest[0];
-    // Over a short distance the allocator's rounding hides the slope.
-    let other = nearest.iter().find(|other| (other.volume / best.volume).ln().abs() > 0.1);
-    let through_zero = best.need / best.volume;
-    let slope = other.map(|other| (other.need - best.need) / (other.volume - best.volume));
-    let slope = slope.unwrap_or(through_zero).max(f64::MIN_POSITIVE);
+    // Over a short distance the allocator's rounding hides the slope, or even reverses it.
+    let is_apart = |other: &&&Probe| (other.volume / best.volume).ln().abs() > 0.1;
+    let slope_from = |other: &&Probe| (other.need - best.need) / (other.volume - best.volume);
+    let near_slope = nearest.iter().find(is_apart).map_or(best.need / best.volume, slope_from);
+    // The need is the highest of several straight lines, so it is no flatter here than from any smaller probe.
+    let smaller = nearest.iter().filter(is_apart).filter(|other| other.volume < best.volume);
+    let slope = smaller.map(slope_from).fold(near_slope, f64::max).max(f64::MIN_POSITIVE);
     let largest = probes.iter().map(|probe| probe.volume).fold(0.0, f64::max);
     // Two probes can lie on a plateau, such as validation at a batch of its own, whose line never meets the limit.
     // The need grows no faster than the volume, so each probe that is over the limit sets a ceiling.
     let ceilings = probes.iter().filter(|probe| probe.need > 1.0).map(|probe| probe.volume / probe.need);
-    let ceiling = ceilings.fold(largest * MOST_GROWTH, f64::min);
+    let ceiling = ceilings.fold(largest * (4.0 / best.need).min(MOST_GROWTH), f64::min);
     last_within(family, (best.volume + (1.0 - best.need) / slope).min(ceiling), 1, most)
 }

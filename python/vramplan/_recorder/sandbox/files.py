@@ -50,10 +50,13 @@ def _failure(code: int, path: Any) -> OSError:
 
 
 def for_reading(path: Any, follow: bool = True) -> Any:
+    # Importing a framework looks at thousands of files before anything has been written.
+    if not os.path.lexists(overlay.SHADOW):
+        return path
     name = overlay.resolve(path, follow)
     found = overlay.to_read(name)
     # The program's own spelling is kept where it can be, as it comes back in `file.name` and in errors.
-    return path if found == name and os.path.realpath(path) == name else found
+    return path if found == name and (os.fspath(path) == name or os.path.realpath(path) == name) else found
 
 
 def for_writing(path: Any, keep: bool) -> str:
