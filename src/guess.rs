@@ -12,6 +12,8 @@ pub(crate) struct Guess {
     /// The option with which the user can say what is true.
     pub settled_by: Option<&'static str>,
     pub cost: Cost,
+    /// Whether being wrong costs so little that it can only matter to a run that nearly fills the card.
+    pub is_slight: bool,
 }
 
 /// How a verdict allows for a guess being wrong.
@@ -63,7 +65,7 @@ impl OtherReading {
 
 impl Guess {
     pub fn new(id: &'static str, text: impl Into<String>) -> Self {
-        Self { id, text: text.into(), settled_by: None, cost: Cost::Nothing }
+        Self { id, text: text.into(), settled_by: None, cost: Cost::Nothing, is_slight: false }
     }
 
     pub fn settled_by(self, option: &'static str) -> Self {
@@ -72,6 +74,10 @@ impl Guess {
 
     pub fn costing(self, cost: Cost) -> Self {
         Self { cost, ..self }
+    }
+
+    pub fn slight(self) -> Self {
+        Self { is_slight: true, ..self }
     }
 
     /// The share that it adds to the margin.

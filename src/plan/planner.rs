@@ -8,6 +8,9 @@ use crate::run::{Run, Setting};
 use crate::runtime::Runtime;
 use crate::workload::{Step, Workload};
 
+/// The shares of the capacity in which live bytes leave the verdict to fragmentation.
+const NEARLY_FULL: std::ops::RangeInclusive<f64> = 0.6..=1.0;
+
 /// Answers questions about runs of one workload within one budget.
 #[derive(Clone)]
 pub(crate) struct Planner<'a> {
@@ -29,7 +32,13 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn step(&self, run: &Run) -> Result<Step> {
-        self.workload.step(run, self.budget.architecture)
+        let mut step = self.workload.step(run, self.budget.architecture)?;
+        if step.guesses.iter().any(|guess| guess.is_slight) {
+            let live = step.trace.fullest().map_or(0, |level| level.total) as f64;
+            let is_near = self.budget.capacity.is_some_and(|capacity| NEARLY_FULL.contains(&(live / capacity as f64)));
+            step.guesses.retain(|guess| is_near || !guess.is_slight);
+        }
+        Ok(step)
     }
 
     pub(super) fn allocator(&self, run: &Run, step: &Step) -> Allocator {

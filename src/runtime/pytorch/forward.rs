@@ -27,6 +27,8 @@ pub(super) struct Module<'a> {
     pub unknown: Vec<LayerId>,
     /// Whether an activation ran in place that would otherwise have kept its input for the backward pass.
     pub saves_by_overwriting: bool,
+    /// Whether a ReLU ran in place. A copy keeps no more, but leaves a hole where its input was.
+    pub rectifies_in_place: bool,
 }
 
 /// A call of `torch.utils.checkpoint(use_reentrant=False)`: it keeps its inputs, and nothing that its layers saved.
@@ -48,7 +50,16 @@ impl<'a> Module<'a> {
         float: DType,
         values: Vec<Option<Tensor>>,
     ) -> Self {
-        Self { network, program, checkpoints, float, values, unknown: Vec::new(), saves_by_overwriting: false }
+        Self {
+            network,
+            program,
+            checkpoints,
+            float,
+            values,
+            unknown: Vec::new(),
+            saves_by_overwriting: false,
+            rectifies_in_place: false,
+        }
     }
 
     pub fn forward(
@@ -106,6 +117,7 @@ impl<'a> Module<'a> {
             .and_then(Operand::tensor)
             .filter(|x| can_overwrite(self.program.overwrites[index], &layer.op, x, &operands, shapes[0]));
         self.saves_by_overwriting |= layer.op == Op::Unary(Unary::LeakyRelu) && x.is_some_and(|x| torch.tracks(&[x]));
+        self.rectifies_in_place |= layer.op == Op::Unary(Unary::Relu) && x.is_some();
         let dtype = if declared.is_float() { self.float } else { declared };
         let start = torch.mark();
         let results = torch.run(&Invocation {

@@ -1,5 +1,6 @@
 //! What a simulated PyTorch step takes for granted about the model's code.
 
+use super::forward::Module;
 use super::release::{NEWEST, Release};
 use super::{labels, yolo};
 use crate::guess::{Cost, Guess, OtherReading};
@@ -21,14 +22,8 @@ const OLD_PLANS_MARGIN: f64 = 0.05;
 /// An allowance, not a measurement: as much again as is kept for everything else.
 const COMPILED_MARGIN: f64 = 0.05;
 
-/// `saves_by_overwriting` says that an activation ran in place, and would otherwise have kept its input.
-pub(super) fn of(job: &Job<'_>, trace: &Trace, saves_by_overwriting: bool) -> Vec<Guess> {
-    let mut guesses = Vec::new();
-    if saves_by_overwriting && job.run.activations == Activations::Auto {
-        let text = "LeakyReLU runs with inplace=True, which no export records (--activations says which it is)";
-        let cost = Cost::Replayed(OtherReading::ActivationsCopy);
-        guesses.push(Guess::new("in-place-activations", text).settled_by("--activations").costing(cost));
-    }
+pub(super) fn of(job: &Job<'_>, trace: &Trace, module: &Module<'_>) -> Vec<Guess> {
+    let mut guesses = Vec::from_iter(about_activations(job, module));
     if job.run.mode == Mode::Train {
         guesses.extend(about_the_loss(job));
     }
@@ -61,6 +56,21 @@ pub(super) fn of(job: &Job<'_>, trace: &Trace, saves_by_overwriting: bool) -> Ve
         guesses.push(Guess::new("newer-release", format!("PyTorch {version} behaves as {NEWEST} does")));
     }
     guesses
+}
+
+fn about_activations(job: &Job<'_>, module: &Module<'_>) -> Option<Guess> {
+    let in_place = |name: &str| {
+        let text = format!("{name} runs with inplace=True, which no export records (--activations says which it is)");
+        let cost = Cost::Replayed(OtherReading::ActivationsCopy);
+        Guess::new("in-place-activations", text).settled_by("--activations").costing(cost)
+    };
+    match job.run.activations {
+        Activations::Auto if module.saves_by_overwriting => Some(in_place("LeakyReLU")),
+        Activations::Auto if module.rectifies_in_place && job.run.mode == Mode::Train => {
+            Some(in_place("ReLU").slight())
+        }
+        _ => None,
+    }
 }
 
 fn about_the_loss(job: &Job<'_>) -> Option<Guess> {

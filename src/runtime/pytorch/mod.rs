@@ -81,7 +81,7 @@ impl Runtime for PyTorch {
         session.run(self.copies_steps);
         // Taken while the model is still alive, so that what lasts is never freed.
         let trace = session.torch.writer.take().finish(job.sites.clone())?;
-        let guesses = guesses::of(job, &trace, session.module.saves_by_overwriting);
+        let guesses = guesses::of(job, &trace, &session.module);
         let reason = || "its inputs do not have the form that PyTorch's operation takes".to_owned();
         let unknown = session.module.unknown.iter().map(|&layer| (layer, reason())).collect();
         Ok(Simulation { trace, guesses, unknown, objects: yolo::objects(job), ..Simulation::default() })

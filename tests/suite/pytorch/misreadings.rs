@@ -163,3 +163,14 @@ fn options_that_contradict_the_card_get_a_warning() {
     assert!(warnings(&["--gpu=rtx3090"]).contains("only the last counts"));
     assert_eq!(warnings(&["--memory", "10GiB"]), "");
 }
+
+/// A ReLU that copies leaves holes in the allocator's segments, and nothing in a file says whether it does.
+#[test]
+fn the_largest_batch_also_fits_if_relu_makes_a_copy() {
+    let batch = |activations: &str| {
+        let run = ["batch", "models/unet.onnx", "--size", "96", "--gpu", "t4", "--format", "json", "--activations"];
+        vramplan(&[&run[..], &[activations]].concat()).json()["batch"].as_u64().unwrap()
+    };
+    let (unsaid, copy, in_place) = (batch("auto"), batch("copy"), batch("in-place"));
+    assert!(copy != in_place && unsaid <= copy.min(in_place), "{unsaid}, {copy}, {in_place}");
+}
