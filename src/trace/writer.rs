@@ -106,7 +106,11 @@ impl TraceWriter {
     pub fn repeat(&mut self, (start, end): (Mark, Mark), inherited: &[(Mark, BufferId)], step: u32) -> usize {
         let Trace { buffers, events, spans, .. } = &mut self.trace;
         let shift = buffers.len() - start.buffer;
-        buffers.extend_from_within(start.buffer..end.buffer);
+        for index in start.buffer..end.buffer {
+            // Cloning a shape takes its lengths one by one, which is several times slower.
+            let copy = Buffer { shape: Dims::from_slice(&buffers[index].shape), ..buffers[index] };
+            buffers.push(copy);
+        }
         self.total_bytes = buffers[start.buffer..end.buffer]
             .iter()
             .fold(self.total_bytes, |sum, buffer| sum.saturating_add(buffer.bytes));

@@ -70,6 +70,7 @@ impl<'a> Session<'a> {
         };
         let mut torch =
             Torch::new(TraceWriter::with_room(BUFFERS_PER_LAYER * network.layers.len()), job.architecture, run);
+        torch.tape.reserve(2 * network.layers.len());
         let weights = weights::upload(&mut torch, job, float, &network.frozen(&run.freeze)?);
         if !run.freeze.is_empty() && torch.leaves.is_empty() {
             return Err(
