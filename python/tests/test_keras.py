@@ -112,7 +112,7 @@ def test_writing_agrees_with_tracing_and_with_tf2onnx(keras, monkeypatch):
     # A traced Dense layer keeps as a tensor what is otherwise a layout copy.
     assert written == pytest.approx(tensors(model, no_xla=True), rel=0.08)
     monkeypatch.setattr(keras_operations, "RULES", {})
-    assert "no-dropout" in guesses(model)
+    assert "for which there is no rule" in guesses(model)["converted"]
     assert written == pytest.approx(tensors(model, no_xla=True), rel=0.05)
 
 
@@ -126,6 +126,7 @@ OPERATIONS = [
     lambda x: tf.pad(x, [[0, 0], [1, 2], [0, 3], [0, 0]], "REFLECT"),
     lambda x: tf.image.resize(x, [5, 7]) + tf.random.normal([tf.shape(x)[0], 5, 7, 1]),
     lambda x: tf.image.extract_patches(x, [1, 2, 2, 1], [1, 2, 2, 1], [1, 1, 1, 1], "VALID"),
+    lambda x: keras3.ops.image.extract_patches(x, 2),
     lambda x: tf.nn.depth_to_space(tf.nn.avg_pool(x, 2, 2, "SAME"), 2),
     lambda x: tf.nn.depthwise_conv2d(x, tf.ones([3, 3, 4, 2]), [1, 2, 2, 1], "VALID"),
     lambda x: tf.matmul(x, x, transpose_b=True) / tf.math.reduce_std(x, axis=[2, 3], keepdims=True),
@@ -155,12 +156,14 @@ def test_applications_with_layers_of_their_own_need_no_converter(name, without_t
     assert vramplan.check(model, **RUN).verdict == "fits"
 
 
-def test_attention_and_embeddings(keras, without_tf2onnx):
+@pytest.mark.parametrize("policy", ["float32", "mixed_float16"])
+def test_attention_and_embeddings(keras, policy, without_tf2onnx):
+    keras.mixed_precision.set_global_policy(policy)
     layers, tokens = keras.layers, keras.Input((50,), dtype="int32")
     x = layers.Embedding(1000, 32)(tokens)
     model = keras.Model(tokens, layers.Dense(3)(layers.MultiHeadAttention(4, 8, dropout=0.1)(x, x)))
-    assert weight_bytes(model) == 4 * model.count_params()
-    assert tensors(model, batch=64) - tensors(model, batch=32) > 2 * 32 * 4 * 50 * 50 * 4
+    assert weight_bytes(model, precision="fp32") == 4 * model.count_params()
+    assert tensors(model, batch=64) - tensors(model, batch=32) > 2 * 32 * 4 * 50 * 50 * 2
 
 
 def test_a_layer_of_ones_own_is_traced_and_dropout_kept(keras):
@@ -239,6 +242,30 @@ def test_a_layer_called_with_training_false_is_planned_as_keras_runs_it(keras):
     fixed, image = model(training=False), np.ones((1, 64, 64, 8), "float32")
     drops = not np.array_equal(fixed(image, training=True), fixed(image))
     assert (tensors(fixed, no_xla=True) == tensors(model(), no_xla=True)) == drops
+
+
+def test_what_a_layer_hands_to_add_loss_is_part_of_the_step(keras, without_tf2onnx):
+    class Perceptual(keras.layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.features = keras.layers.Conv2D(512, 1, trainable=False)
+
+        def call(self, x):
+            self.add_loss(tf.reduce_mean(tf.square(self.features(x))))
+            return x
+
+    model = small(keras, Perceptual())
+    model.compile("adam")
+    assert vramplan.check(model, **RUN).json["run"]["loss"] == "none"
+    assert tensors(model, no_xla=True) > tensors(small(keras), no_xla=True) + 8 * 62 * 62 * 400 * 4
+
+
+def test_weights_that_the_step_never_reads_are_counted(keras):
+    plain, averaged = subclassed(keras, 0.0), subclassed(keras, 0.0)
+    averaged.average = keras.Sequential([keras.Input((1000,)), keras.layers.Dense(1000, use_bias=False)])
+    for model in (plain, averaged):
+        model(np.ones((1, 64, 64, 3), "float32"))
+    assert tensors(averaged) == tensors(plain) + 4_000_000
 
 
 def test_sparse_labels_take_one_number_for_each_pixel(keras):

@@ -47,10 +47,6 @@ def graph_of(model: Any, given: dict[str, Any], example: Any, size: Size | None)
     return graph
 
 
-def is_inference(given: dict[str, Any]) -> bool:
-    return given.get("mode") in ("infer", "inference", "eval")
-
-
 def _is_instance(model: Any, module: str, name: str) -> bool:
     return isinstance(model, getattr(sys.modules.get(module), name, ()))
 

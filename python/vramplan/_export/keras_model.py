@@ -7,8 +7,8 @@ from collections.abc import Collection
 from typing import Any
 
 from .._errors import ExportError
-from .._options import axes, spell_size
-from . import Graph, first_line, is_inference, keras_converted, keras_options
+from .._options import axes, is_inference, spell_size
+from . import Graph, first_line, keras_converted, keras_options
 from .keras_forward import Forward, Spec, backend_of, graph_of, has_call, inputs_of, version_of
 from .keras_graph import Unbuilt, Unsupported, Writer, dtype_of, is_keras_own
 
@@ -62,14 +62,15 @@ class _Exporter:
             loss = keras_options.loss_of(getattr(model, "loss", None))
             self.options |= {"loss": loss.choice, "sparse_labels": loss.is_sparse}
             self.facts["unrecognised_loss"] = loss.unrecognised
+            # Compiled with no loss, it has only those that its layers add.
+            if getattr(model, "optimizer", None) is not None and not model.loss and not own_step(model):
+                self.options["loss"] = "none"
         try:
             return self._file(Forward(model, specs).writer, set(map(id, model.trainable_weights)))
-        except Unsupported as reason:
-            return self._converted(specs, reason)
         except Unbuilt:
             raise
-        except Exception as error:  # Whatever the user's `call` raises.
-            raise ExportError(f"cannot export {model.name}: {first_line(error)}") from error
+        except Exception as error:  # Whatever the user's `call` raises too.
+            return self._converted(specs, _reason(error))
 
     def step(self, method: str) -> bytes:
         try:
@@ -81,8 +82,7 @@ class _Exporter:
         except Unbuilt:
             raise
         except Exception as error:  # Whatever the user's step raises.
-            reason = str(error) if isinstance(error, Unsupported) else f"tracing it raised {first_line(error)}"
-            self.facts["step"] = {"method": method, "unfollowed": reason}
+            self.facts["step"] = {"method": method, "unfollowed": _reason(error)}
             return self._known_part()
         assumed = [spec for spec in step.data if spec not in self.specs]
         data = [f"{spec.name}={spell_size([size or '?' for size in spec.shape])}" for spec in assumed]
@@ -126,15 +126,19 @@ class _Exporter:
         unused = {id(variable): variable for variable in self.model.weights if id(variable) not in used}
         return writer.file(self.model.name, {**self.facts, "unused_bytes": sum(map(_bytes, unused.values()))})
 
-    def _converted(self, specs: list[Spec], reason: Unsupported) -> bytes:
+    def _converted(self, specs: list[Spec], reason: str) -> bytes:
         model = self.model
         self.options |= {"freeze": keras_converted.frozen(model), "dropout": keras_converted.before_dropout(model)}
         try:
-            return keras_converted.of_model(model, specs, self.facts)
+            return keras_converted.of_model(model, specs, {**self.facts, "converted": reason})
         except ExportError:
             raise
         except Exception as error:  # Whatever the user's `call` or the converter raises.
             raise ExportError(f"cannot export {model.name} ({reason}): {first_line(error)}") from error
+
+
+def _reason(error: Exception) -> str:
+    return str(error) if isinstance(error, Unsupported) else f"tracing it raised {first_line(error)}"
 
 
 def _bytes(variable: Any) -> int:

@@ -99,6 +99,11 @@ def constant(writer: Writer, array: Any) -> Value:
     )
 
 
+def folded(writer: Writer, tensor: Any) -> Value:
+    """What is made from constants alone is one too, whatever makes it: the identity matrix, for one."""
+    return Value(writer.tensor(tuple(tensor.shape), None, element_type(dtype_of(tensor))), rank_of(tensor))
+
+
 def elementwise(use: Use, op: str = "") -> Value:
     operands = use.writer.alike(use.operands)
     result = use.node(op or ELEMENTWISE[use.op.type], *operands)

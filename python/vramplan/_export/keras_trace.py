@@ -52,6 +52,7 @@ class Tracer:
         """What layers have handed to `add_loss`."""
         self._model = model
         self._values: dict[str, Value] = {}
+        self._constants: set[Any] = set()
         # From each version of the graph on, the layer that was making its operations.
         self._versions, self._layers = [0], [model.name]
         self._failure: Exception | None = None
@@ -166,6 +167,10 @@ class Tracer:
     def _convert(self, op: Any) -> list[Value]:
         if op.type == "Placeholder":
             return [self._captured(op.outputs[0])]
+        if not op.op_def.is_stateful and all(tensor.op in self._constants for tensor in op.inputs):
+            self._constants.add(op)
+            if op.type not in keras_operations.RULES and all(each.shape.is_fully_defined() for each in op.outputs):
+                return [keras_operations.folded(self.writer, each) for each in op.outputs]
         operands = [self._values[tensor.name] for tensor in keras_operations.operands_of(op)]
         return keras_operations.convert(keras_operations.Use(self.writer, op, operands))
 
@@ -188,7 +193,10 @@ class Tracer:
     def _variables(self) -> dict[int, tuple[Any, bool]]:
         """By its handle, each variable of the model and whether it is trainable."""
         trainable = set(map(id, self._model.trainable_weights))
-        return {id(each.handle): (each, id(each) in trainable) for each in self._model.variables}
+        # Inside a mixed-precision layer, the `handle` of a Keras 3 variable would be that of its 16-bit copy.
+        return {
+            id(getattr(each, "_value", each).handle): (each, id(each) in trainable) for each in self._model.variables
+        }
 
 
 def _each_shape(shapes: Any) -> list[tuple[Any, ...]]:

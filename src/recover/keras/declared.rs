@@ -20,6 +20,8 @@ pub(super) struct Declared {
     keras: u32,
     /// `None` if tf2onnx wrote the graph.
     pub layers: Option<Layers>,
+    /// Why tf2onnx had to.
+    converted: Option<String>,
     declines_xla: Option<String>,
     unrecognised_loss: Option<String>,
     step: Option<OwnStep>,
@@ -69,6 +71,10 @@ impl Declared {
         network.keras_facts.is_declared = true;
         network.keras_facts.declines_xla = self.declines_xla.or(network.keras_facts.declines_xla.take());
         network.keras_facts.unused_bytes = self.unused_bytes;
+        if let Some(reason) = self.converted {
+            let text = format!("The model is read from tf2onnx's export, which loses some layers, because {reason}.");
+            network.guesses.push(Guess::new("converted", text));
+        }
         if mode != Mode::Train {
             return;
         }
