@@ -318,6 +318,12 @@ def test_layers_over_sequences(keras, without_tf2onnx):
     assert ("xla-declined" in guesses(model)) == (keras is keras3)
 
 
+def test_a_translator_is_not_taken_for_a_reader_of_text(keras):
+    layers = keras.layers
+    model = keras.Sequential([keras.Input((40, 8)), layers.LSTM(16, return_sequences=True), layers.Dense(5000)])
+    assert vramplan.check(model, **RUN).json["run"]["loss"] == "cross-entropy"
+
+
 def test_time_distributed_costs_what_a_larger_batch_does(keras):
     def frames(*shape):
         return keras.Sequential([keras.Input(shape), keras.layers.Conv2D(16, 3), keras.layers.Conv2D(1, 3)])

@@ -21,12 +21,15 @@ pub(super) fn usual_loss(network: &Network, shapes: &Shapes) -> Loss {
         }
     }
     let has = |test: fn(&Op) -> bool| network.layers.iter().any(|layer| test(&layer.op));
+    // Keras's CTC loss is many times its output, and a sequence model of Keras's with no convolution seldom has one.
+    let reads_text = has(|op| matches!(op, Op::Recurrent { .. }))
+        && (network.keras.is_none() || has(|op| matches!(op, Op::Conv { .. })));
     match (last, shape) {
         (_, Some([])) => Loss::None,
         _ if has(|op| matches!(op, Op::ClassLoss { .. })) => Loss::None,
         (Some(Op::Unary(Unary::Tanh)), _) => Loss::Mse,
         (Some(Op::Unary(Unary::Sigmoid)), _) => Loss::Bce,
-        (_, Some([_, _, (2..)])) if has(|op| matches!(op, Op::Recurrent { .. })) => Loss::Ctc,
+        (_, Some([_, _, (2..)])) if reads_text => Loss::Ctc,
         // Scores that were pooled to one pixel.
         (_, Some([_, (2..), rest @ ..])) if rest.iter().all(|&length| length == 1) => Loss::CrossEntropy,
         (_, None | Some([_] | [_, 1, ..] | [.., 1])) => Loss::Bce,
