@@ -88,6 +88,17 @@ def test_files_stay_as_they_were_and_the_program_sees_its_own_changes(programs, 
     assert [line for line in recorded.splitlines() if line.startswith("seen")] == real.splitlines(), recorded
 
 
+def test_a_library_that_writes_in_native_code_is_contained(programs, results):
+    done = programs.run("""
+        import h5py
+        for name, mode in (("first", "w"), ("second", "a")):
+            with h5py.File("best.pt", mode) as file:
+                file[name] = [1]
+        print("holds", *h5py.File("best.pt"))
+    """)
+    assert "holds first second" in done.stderr, done.stderr
+
+
 def test_a_write_that_goes_round_the_overlay_is_refused(programs, results):
     done = programs.run("import io; io.FileIO('best.pt', 'w')")
     assert done.returncode == 2 and "PermissionError" in done.stderr

@@ -36,7 +36,7 @@ class Batch:
 
     def labels(self) -> list[ledger.Block]:
         """Every upload but the images, which come as one tensor or one by one."""
-        uploads = [block for block in self.uploads if block.kind == "input" and block.shape != self.shape[1:]]
+        uploads = [block for block in self.uploads if block.kind == "input" and block.shape not in ((), self.shape[1:])]
         images = next((block for block in uploads if sorted(block.shape) == sorted(self.shape)), None)
         return [block for block in uploads if block is not images]
 
@@ -166,6 +166,9 @@ class Progress:
         return self.steps > steps + PATIENCE_STEPS or len(ledger.events) > events + PATIENCE_EVENTS
 
     def open_loop(self, length: int | None) -> Loop:
+        # A trainer may leave the loader of its sanity check open. What that uploaded is no part of a step.
+        if any(loop.ends and not self.is_training(loop) for loop in self.loops):
+            self.batch_start = len(ledger.events)
         self.loops.append(Loop(length, self.passes, self.steps, self.calls, self.calls_in_training))
         return self.loops[-1]
 
