@@ -1,8 +1,8 @@
 """Prints the tables of docs/accuracy.md.
 
-usage: python accuracy.py BINARY [MODELS_DIR PEAKS.csv] [--worst N]
+usage: python accuracy.py BINARY [MODELS_DIR [PEAKS.csv]] [--worst N]
 
-With the binary alone, it prints the tables whose measurements are in the repository.
+With the binary alone, it prints the tables whose measurements and networks are in the repository.
 """
 
 import argparse
@@ -93,6 +93,24 @@ def print_releases(binary: str) -> None:
     print_errors("PyTorch", errors)
 
 
+def print_h100(binary: str, models: Path, worst: int) -> None:
+    errors, runs = defaultdict(list), []
+    for row in read(DATA / "h100/peaks.csv") + read(DATA / "h100/benchmark.csv"):
+        flags = [*row["flags"].split(), "--gpu", "h100", "--framework-version", "2.11"]
+        peak = check(binary, models / f"{row['model']}.legacy.onnx", flags).get("peak")
+        if not peak:
+            print("no answer:", row["model"], row["flags"])
+            continue
+        use = "Inference" if "infer" in flags else "`cudnn.benchmark`" if "--cudnn-benchmark" in flags else "Training"
+        error = peak["allocated"] / int(row["steady_allocated"]) - 1
+        errors[f"{use}: `allocated`"].append(error)
+        errors[f"{use}: `reserved`"].append(peak["reserved"] / int(row["reserved"]) - 1)
+        runs.append((error, f"{row['model']} {row['flags']}"))
+    print_errors("On an H100", dict(sorted(errors.items())))
+    for error, what in sorted(runs)[:worst]:
+        print(f"{error:+.1%} {what}")
+
+
 def print_errors(heading: str, errors: dict[str, list[float]]) -> None:
     print(f"\n| {heading} | Runs | Error | Worst underestimate |\n| --- | --- | --- | --- |")
     for name, values in errors.items():
@@ -116,6 +134,8 @@ def main() -> None:
         with ThreadPoolExecutor(2) as pool:
             cases = pool.map(lambda run: null_device_case(args.binary, *run), (run for run in runs if run[0].exists()))
             print_null_device(list(cases), args.worst)
+    if args.models:
+        print_h100(args.binary, args.models, args.worst)
     print_releases(args.binary)
     print_real_cards(args.binary)
 

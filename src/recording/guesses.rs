@@ -26,7 +26,7 @@ const FEATURES: [(&str, &str, Cost); 9] = [
         SMALL_MARGIN,
     ),
     ("cudnn-disabled", "cuDNN is off, and the buffers of PyTorch's own convolutions are not counted", WIDE_MARGIN),
-    ("cudnn-rnn", "cuDNN keeps about five values for each output of a recurrent layer, an estimate", WIDE_MARGIN),
+    ("cudnn-rnn", "cuDNN takes as much for the recurrent layers as it was measured to take on an H100", WIDE_MARGIN),
     (
         "ddp",
         "DistributedDataParallel was recorded as one process, with its buckets; figures are for each card",

@@ -238,7 +238,7 @@ fn augmentation_layers_get_a_verdict_and_turn_xla_off() {
 
 #[test]
 fn cudnn_keeps_a_reserve_for_a_recurrent_layer_and_declines_xla() {
-    for (op, gates, reserve) in [("LSTM", 4, 5), ("GRU", 3, 5)] {
+    for (op, gates, reserve) in [("LSTM", 4, 5), ("GRU", 3, 6)] {
         let mut net = Net::at_opset(15);
         let x = net.input("x", &[-1, 50, 8]);
         let x = net.op("Transpose", &[&x], &[ints("perm", &[1, 0, 2])]);

@@ -101,3 +101,30 @@ fn a_unet_at_full_resolution_fails_and_names_its_widest_layers() {
     let widest = report["findings"].as_array().unwrap().iter().find(|finding| finding["layer"] == "up.3.0").unwrap();
     assert_eq!(widest["shape"], serde_json::json!([2, 128, 1024, 1024]));
 }
+
+#[test]
+fn peaks_agree_with_an_h100() {
+    let files = HashMap::from([
+        ("classic_unet", "models/unet.onnx"),
+        ("convnext_tiny", "tests/data/accuracy/convnext_tiny.legacy.onnx"),
+        ("detector", "models/detector.onnx"),
+        ("dropout_cnn", "tests/data/accuracy/dropout_cnn.training.onnx"),
+        ("lraspp", "tests/data/accuracy/lraspp.legacy.onnx"),
+        ("mobilenet_v2", "tests/data/accuracy/mobilenet_v2.legacy.onnx"),
+        ("monai_dynunet", "models/unet3d.onnx"),
+        ("regnet_y_400mf", "tests/data/accuracy/regnet_y_400mf.legacy.onnx"),
+        ("resnet50", "models/resnet50.onnx"),
+        ("vgg16", "tests/data/accuracy/vgg16.training.onnx"),
+    ]);
+    let mut errors = Vec::new();
+    for row in [rows("h100/peaks.csv"), rows("h100/benchmark.csv")].concat() {
+        let Some(file) = files.get(row["model"].as_str()).filter(|_| !row["flags"].contains("infer")) else { continue };
+        let report = check(file, &row["flags"], &["--gpu", "h100", "--framework-version", "2.11"]);
+        // The steady peak leaves out the trials of cudnn.benchmark.
+        let error = error(&report, "allocated", &row["steady_allocated"]);
+        assert!(error.abs() < 0.05, "{error:+.3} for {row:?}");
+        errors.push(error.abs());
+    }
+    errors.sort_by(f64::total_cmp);
+    assert!(errors.len() > 50 && errors[errors.len() / 2] < 0.005, "{errors:?}");
+}

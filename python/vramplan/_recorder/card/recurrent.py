@@ -25,7 +25,7 @@ class Cell(NamedTuple):
     """The same for the fused kernel of a single cell (aten/src/ATen/native/cuda/RNN.cu)."""
 
 
-LSTM, GRU, PLAIN = Cell(4, 5, 4), Cell(3, 5, 5), Cell(1, 2, 0)
+LSTM, GRU, PLAIN = Cell(4, 5, 4), Cell(3, 6, 5), Cell(1, 1, 0)
 
 
 class Stack(NamedTuple):
@@ -43,8 +43,13 @@ def _gradients(ctx: Any, tensors: Any) -> list[Any]:
 
 
 def _workspace(stack: Stack, x: Any, hidden: int) -> Any:
-    rows = x.numel() // x.shape[-1]
-    return scratch([rows, stack.directions * hidden * (stack.cell.gates + 2)], x.dtype, "cuDNN workspace")
+    """As src/kernels/recurrent.rs, which cites the measurements. The layers of a stack share it."""
+    inputs, rows = x.shape[-1], x.numel() // x.shape[-1]
+    is_narrow_lstm = stack.cell is LSTM and x.element_size() == 2 and stack.directions == 1
+    for_each_unit = 15 if stack.cell is PLAIN else 21 if is_narrow_lstm else 5
+    position = for_each_unit * hidden + inputs + max(inputs, stack.directions * hidden)
+    weights = stack.cell.gates * hidden * (inputs + hidden)
+    return scratch([stack.directions, rows * position + 2 * weights], x.dtype, "cuDNN workspace")
 
 
 class _Layers(torch.autograd.Function):  # type: ignore[misc]

@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::Results;
 use crate::kernels::layout::{Format, Layout};
+use crate::kernels::recurrent::RecurrentLayer;
 use crate::network::Cell;
 use crate::runtime::pytorch::tensor::Tensor;
 use crate::runtime::pytorch::torch::Torch;
@@ -21,7 +22,7 @@ impl Torch {
         operands: &[&Tensor],
         shapes: &[&[u64]],
     ) -> Option<Results> {
-        let (&[first, second, _], &[directions, _, width]) = (operands.first()?.shape(), operands.get(2)?.shape())
+        let (&[first, second, inputs], &[directions, _, width]) = (operands.first()?.shape(), operands.get(2)?.shape())
         else {
             return None;
         };
@@ -31,7 +32,9 @@ impl Torch {
         };
         let operands: SmallVec<[Tensor; 6]> = operands.iter().map(|operand| self.autocast_low(operand)).collect();
         let (x, dtype) = (&operands[0], operands[0].dtype);
-        let per_element = move |values: u64| [first, second, directions, width, values];
+        let positions = first.saturating_mul(second);
+        let layer = RecurrentLayer { cell, dtype, positions, inputs, hidden: width, directions };
+        let (workspace_shape, reserve_shape) = ([layer.workspace()], [positions, directions, width, cell.reserve()]);
 
         let staged = self.staged(x, Format::Contiguous);
         let y = self.result(Layout::in_order(&sequence, order.into_iter()), dtype);
@@ -40,8 +43,8 @@ impl Torch {
             .filter(|shape| shape.len() == 3)
             .map(|shape| self.result(Layout::contiguous(shape), dtype))
             .collect();
-        let workspace = self.scratch(&per_element(cell.gates()), dtype, "cuDNN workspace");
-        let reserve = self.training.then(|| self.extra(&per_element(cell.reserve()), dtype, "cuDNN reserve"));
+        let workspace = self.scratch(&workspace_shape, dtype, "cuDNN workspace");
+        let reserve = self.training.then(|| self.extra(&reserve_shape, dtype, "cuDNN reserve"));
         drop((workspace, staged));
 
         let inputs: SmallVec<[&Tensor; 6]> = operands.iter().collect();
@@ -52,7 +55,7 @@ impl Torch {
             let is_ready = back.grads[0].as_ref().is_some_and(|grad| grad.layout.is_dense());
             let _gradient = (!is_ready).then(|| torch.scratch(&sequence, dtype, "layout copy"));
             let grads = back.fresh(torch);
-            torch.transient_scratch(&per_element(cell.gates()), dtype, "cuDNN workspace");
+            torch.transient_scratch(&workspace_shape, dtype, "cuDNN workspace");
             grads
         });
         let states: Results = states.into_iter().map(|state| self.also_from(&y, state)).collect();
