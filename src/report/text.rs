@@ -68,7 +68,7 @@ impl Page {
     }
 
     pub fn gap(&mut self) {
-        if !self.0.ends_with("\n\n") {
+        if !self.0.is_empty() && !self.0.ends_with("\n\n") {
             self.0.push('\n');
         }
     }
