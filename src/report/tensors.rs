@@ -21,11 +21,10 @@ pub(crate) fn text(inventory: &Inventory, top: usize) -> String {
     for title in &mut rows[0] {
         *title = paint(BOLD, &title);
     }
-    let mut lines = table::lines(&rows, alignment(inventory));
-    lines.extend(remainder(inventory, top));
-    let mut grounds = Page::default();
-    grounds.grounds(&inventory.scenario);
-    format!("{}\n{}\n{}", page.finish(), lines.join("\n"), grounds.finish())
+    page.full_width(table::lines(&rows, alignment(inventory)));
+    page.full_width(remainder(inventory, top));
+    page.grounds(&inventory.scenario);
+    page.finish()
 }
 
 pub(crate) fn markdown(inventory: &Inventory, top: usize) -> String {

@@ -67,6 +67,11 @@ impl Page {
         }
     }
 
+    /// Lines that start at the left edge, for a table too wide to indent.
+    pub fn full_width(&mut self, lines: impl IntoIterator<Item = String>) {
+        self.0.extend(lines.into_iter().map(|line| line + "\n"));
+    }
+
     pub fn gap(&mut self) {
         if !self.0.is_empty() && !self.0.ends_with("\n\n") {
             self.0.push('\n');

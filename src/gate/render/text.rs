@@ -25,7 +25,6 @@ pub(super) fn render(results: &Results) -> String {
     for warning in results.warning_sentences() {
         page.section("WARNING", [plain(&warning)]);
     }
-    page.gap();
     format!("{}\n{}\n", page.finish(), plain(&results.summary()))
 }
 
