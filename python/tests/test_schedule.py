@@ -34,15 +34,22 @@ class PlainCard:
     def update(self):
         self.steps += 1
 
+    def read(self, real, made_up):
+        return real
+
     def keep(self, size):
         self.live += size
         self.peak = max(self.peak, self.live)
 
 
 class FollowedCard:
-    def __init__(self, probes):
+    def __init__(self, probes, left_alone):
         self.ledger, self.calls = Ledger(), 0
-        self.progress = Progress(self.ledger, probes, Options(spare_for_epochs=0, spare_for_steps=0))
+        self.progress = Progress(self.ledger, probes, Options(3, left_alone, spare_for_epochs=0, spare_for_steps=0))
+
+    def read(self, real, made_up):
+        self.progress.clock.metrics.note_read()
+        return made_up
 
     def keep(self, size):
         self.ledger.events.append(block := Block(size * KIB, (size,), "uint8", "activation", "", self.ledger.begin("")))
@@ -96,18 +103,21 @@ def successor(count):
 """
 
 
-def plain(source):
+def plain(source, helper=""):
     card = PlainCard()
     random.seed(0)
-    exec(PRELUDE + textwrap.dedent(source), scope := {"card": card})
+    exec(textwrap.dedent(helper), scope := {"card": card})
+    exec(PRELUDE + textwrap.dedent(source), scope)
     return card, scope
 
 
-def followed(source):
+def followed(source, helper="", left_alone=()):
+    """`helper` is another file of the program."""
     probes = Probes()
-    card = FollowedCard(probes)
+    card = FollowedCard(probes, left_alone)
     random.seed(0)
-    exec(importing.compiled(PRELUDE + textwrap.dedent(source), "train.py"), scope := {"card": card, PROBES: probes})
+    exec(importing.compiled(textwrap.dedent(helper), "helper.py"), scope := {"card": card, PROBES: probes})
+    exec(importing.compiled(PRELUDE + textwrap.dedent(source), "train.py"), scope)
     return card, scope
 
 

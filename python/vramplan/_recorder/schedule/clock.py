@@ -13,6 +13,7 @@ from ..ledger import Block, Ledger, Usage
 from . import lines
 from .growth import Growth, Leak, Leaks, Span
 from .loop import Habit, Loop
+from .metrics import Metrics
 from .position import Position, Statement
 from .rounds import Round, Site, Supposition
 from .tracks import Threshold, Track
@@ -98,8 +99,9 @@ class Pass:
 
 
 class Clock:
-    def __init__(self, ledger: Ledger, here: Position, options: Options) -> None:
-        self._ledger, self.here, self.options = ledger, here, options
+    def __init__(self, ledger: Ledger, here: Position, metrics: Metrics, options: Options) -> None:
+        self._ledger, self.here, self.metrics, self.options = ledger, here, metrics, options
+        metrics.left_alone = frozenset(options.left_alone)
         self._usage = Usage(ledger)
         self.habits: dict[Site, Habit] = {}
         self.leaks = Leaks(ledger)
@@ -133,6 +135,7 @@ class Clock:
     def measure(self) -> None:
         peak = self._usage.catch_up().peak
         self._usage.reset_peak()
+        self.metrics.peak = max(self.metrics.peak, peak)
         for loop in self.here.loops:
             is_supposed = self.here.loops[-1].round.supposition is not None and loop is not self.here.loops[-1]
             loop.round.peak = loop.round.peak if is_supposed else max(loop.round.peak, peak)
@@ -219,7 +222,12 @@ class Clock:
             if lag is not None and (track.last.high - lag.value) * lag.direction < 0:
                 # It has been set back, as at each epoch.
                 del self._lags[key]
-            if isinstance(track, Threshold) and track.has_overshot and track.site:
+            if (
+                isinstance(track, Threshold)
+                and track.has_overshot
+                and track.site
+                and not self.metrics.is_held(track.site)
+            ):
                 self.note_gap(
                     lines.of_site(track.site),
                     "it tests for one value of a number that moves unevenly, "
@@ -330,8 +338,18 @@ class Clock:
         if loop.skipped and loop.index <= MOST_ROUNDS_RETRIED and loop.round.supposition is None:
             self.last_liberty = done.line
         self.on_close(done)
+        if done.has_trained and not statement.has_run_out and not isinstance(error, ERRORS):
+            self._note_early_end()
         if error is not None and not isinstance(error, StopIteration) and self.steps and not self.here.loops:
             self.note_error(error)
+
+    def _note_early_end(self) -> None:
+        # A flag may be read only after the next step.
+        cause = self.metrics.cause_of_early_end(steps_back=0 if self.here.loops else 1)
+        if cause is not None:
+            self.suspect = self.suspect or cause[1]
+            text = "it tests a made-up metric, and the loop ended there, though the real run may go on"
+            self.note_gap(lines.of_site(cause[0]), text)
 
     def note_error(self, error: BaseException, is_fatal: bool = False) -> None:
         """It has ended work that would otherwise have gone on, whether or not the program catches it."""
@@ -343,6 +361,8 @@ class Clock:
                 traceback = traceback.tb_next
             if not isinstance(error, UNRELATED_ERRORS) or self.last_liberty == SUPPOSITIONS:
                 self.suspect = self.suspect or self.last_liberty
+            if (liberty := self.metrics.recent_liberty()) is not None:
+                self.suspect = liberty
             said = f"{type(error).__name__}: {error}".splitlines()[0][:MOST_QUOTED_CHARS]
             self.note_gap(line, f"the program met an error there, and what would have followed it was not run ({said})")
 
@@ -351,7 +371,7 @@ class Clock:
 
     def gaps(self) -> list[Gap]:
         for key, lag in self._lags.items():
-            if key not in self._reached and lag.work <= self.work:
+            if key not in self._reached and lag.work <= self.work and not self.metrics.is_held(lag.site):
                 text = (
                     "it tests a counter that could not be moved on, and the run is long enough for the test to change"
                 )

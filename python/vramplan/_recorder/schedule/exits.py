@@ -1,128 +1,155 @@
-"""Finds the tests by which a program stops early: its metrics are good enough, no longer improve, or time is up.
-
-A dry run's metrics and speed are made up, and the real run may well go on to its last epoch. So these exits are
-never taken.
-"""
+"""Finds the tests that can end a loop or the run, and those that guard a branch. `metrics` decides what they give."""
 
 from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Union
 
-PATIENCE = re.compile(r"patien|early_?stop|improve|(?<!in)stall|stagna|plateau|bad_|best_(epoch|step|iter|round)", re.I)
-METRIC = re.compile(
-    r"loss|acc($|_|ur)|err|score|metric|reward|psnr|dice|(^|_)m?iou|^tol|converge|best|^lr$|_lr$"
-    r"|time$|elapsed|deadline|duration|seconds|hours|perf_counter|monotonic",
-    re.I,
-)
-RECORD = re.compile(r"best|improve|better|(min|max|lowest|highest)_\w*(loss|acc|score)", re.I)
-STOP = re.compile(r"stop|terminate|exit|quit|done|finish|converged", re.I)
+from .flows import FUNCTIONS, last_name, variable_name
 
-
-class Hold(NamedTuple):
-    outcome: bool
-    """The one with which the run goes on."""
-    kind: Literal["patience", "metric"]
-    """A test of a metric is held only if it compares fractions, as `len(losses) == 10` does not."""
-    leaves_loop: bool
-    """Whether it ends the loop around it, rather than tells a trainer to."""
+STOP = re.compile(r"stop|terminate|exit|quit|done|finish|converged|halt|abort|set_trace|breakpoint", re.I)
+"""For a flag or a call whose loop is in another file. Under any other name it takes a second recording to find."""
+OUTPUT = re.compile(r"print|info|debug|warn|write|format|log")
+ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
+AnyLoop = Union[ast.For, ast.While]
 
 
-def _names(node: ast.AST) -> Iterator[str]:
-    for each in ast.walk(node):
-        if isinstance(each, ast.Name):
-            yield each.id
-        elif isinstance(each, ast.Attribute):
-            yield each.attr
-        elif isinstance(each, ast.Constant) and isinstance(each.value, str):
-            yield each.value
+class Exit(NamedTuple):
+    goes_on: bool
+    """The outcome with which the run continues."""
+    loop: AnyLoop | None
+    """The one that it ends, if that is in the same function."""
 
 
-def _last_name(node: ast.AST) -> str:
-    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
+class Placed(NamedTuple):
+    statement: ast.stmt
+    loop: AnyLoop | None
+    function: str
+    """For `__call__`, the name of its class."""
 
 
-def _exit_in(body: Sequence[ast.stmt]) -> Literal["break", "flag", "return"] | None:
+class Tests(NamedTuple):
+    exits: dict[ast.expr, Exit]
+    gates: dict[ast.expr, tuple[bool, ...]]
+    """The outcomes that lead to more work, with the most work first."""
+
+
+def _placed(body: Sequence[ast.stmt], loop: AnyLoop | None = None, function: str = "") -> Iterator[Placed]:
     for statement in body:
-        if isinstance(statement, ast.Break):
-            return "break"
-        if isinstance(statement, ast.Return):
-            return "return"
-        if isinstance(statement, ast.Assign) and STOP.search(_last_name(statement.targets[0])):
-            if isinstance(statement.value, ast.Constant) and statement.value.value is True:
-                return "flag"
-        if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
-            if STOP.search(_last_name(statement.value.func)):
-                return "flag"
-    return None
+        yield Placed(statement, loop, function)
+        if isinstance(statement, (*FUNCTIONS, ast.ClassDef)):
+            yield from _placed(statement.body, None, function if statement.name == "__call__" else statement.name)
+            continue
+        inner = statement if isinstance(statement, (ast.For, ast.While)) else loop
+        for name in ("body", "orelse", "finalbody", "handlers", "cases"):
+            yield from _placed(getattr(statement, name, ()), inner if name == "body" else loop, function)
 
 
-def _comparisons(test: ast.expr) -> Iterator[ast.Compare]:
+def _terms(test: ast.expr, outcome: bool) -> Iterator[tuple[ast.expr, bool]]:
+    """The parts between `and`, `or` and `not`, each with its own outcome that favours the whole test's."""
     if isinstance(test, ast.BoolOp):
         for value in test.values:
-            yield from _comparisons(value)
-    elif isinstance(test, ast.Compare) and len(test.ops) == 1:
-        yield test
+            yield from _terms(value, outcome)
+    elif isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        yield from _terms(test.operand, not outcome)
+    else:
+        yield test, outcome
 
 
-def _statements(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
-    for statement in body:
-        yield statement
-        for name in ("body", "orelse", "finalbody", "handlers"):
-            yield from _statements(getattr(statement, name, ()))
+def _branches(statement: ast.If) -> Iterator[tuple[Sequence[ast.stmt], bool]]:
+    yield statement.orelse, False
+    yield statement.body, True
 
 
-def _zeroed(body: Sequence[ast.stmt]) -> Iterator[str]:
-    for statement in _statements(body):
-        for target in statement.targets if isinstance(statement, ast.Assign) else ():
-            assert isinstance(statement, ast.Assign)
-            pairs = zip(getattr(target, "elts", [target]), getattr(statement.value, "elts", [statement.value]))
-            yield from (_last_name(name) for name, value in pairs if getattr(value, "value", None) == 0)
+def _call_in(statement: ast.stmt) -> str:
+    is_call = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call)
+    return last_name(statement.value.func) if is_call else ""  # type: ignore[attr-defined]
 
 
-def _incremented(statements: Iterable[ast.stmt]) -> set[str]:
-    return {_last_name(each.target) for each in statements if isinstance(each, ast.AugAssign)}
+class Finder:
+    def __init__(self, tree: ast.Module) -> None:
+        self._statements = list(_placed(tree.body))
+        self._flags: dict[str, tuple[Exit, str]] = {}
+        """The variables and functions that an exit tests, each with the function in which it does."""
+        self.exits: dict[ast.expr, Exit] = {}
+        # The first pass learns of the flags, and the second finds where they are set.
+        for placed in self._statements * 2:
+            self._consider(placed)
 
+    def _add(self, test: ast.expr, way_out: Exit, placed: Placed) -> None:
+        for term, goes_on in _terms(test, way_out.goes_on):
+            if isinstance(term, (ast.Compare, ast.Call)):
+                self.exits[term] = Exit(goes_on, way_out.loop)
+            if name := variable_name(getattr(term, "func", term)):
+                self._flags[name] = Exit(goes_on, way_out.loop), placed.function
 
-def _streaks(statements: Sequence[ast.stmt]) -> set[str]:
-    """The counters that an `if` sets to 0 when a metric improves, or increments in its other branch."""
-    found, counted = set(), _incremented(statements)
-    for branching in statements:
-        if not isinstance(branching, ast.If):
-            continue
-        for one, other in ((branching.body, branching.orelse), (branching.orelse, branching.body)):
-            if zeroed := counted.intersection(_zeroed(one)):
-                names = set(_names(branching.test))
-                is_record = any(RECORD.search(name) for name in names)
-                found |= (zeroed if is_record else zeroed & _incremented(_statements(other))) - names
-    return found - {""}
+    def _flag(self, name: str, placed: Placed) -> Exit | None:
+        way_out, function = self._flags.get(name, (None, ""))
+        if way_out is not None:
+            return way_out if function == placed.function else Exit(way_out.goes_on, None)
+        return Exit(False, None) if STOP.search(name) else None
 
+    def _result(self, statement: ast.stmt, placed: Placed) -> tuple[ast.expr, Exit] | None:
+        """What it gives to a flag, by an assignment or as a function's result."""
+        if isinstance(statement, ast.Assign):
+            name = variable_name(statement.targets[0])
+        elif isinstance(statement, ast.Return):
+            name = placed.function
+        else:
+            return None
+        way_out = self._flag(name, placed)
+        return None if way_out is None or statement.value is None else (statement.value, way_out)
 
-def find(tree: ast.Module) -> dict[ast.Compare, Hold]:
-    statements = list(_statements(tree.body))
-    streaks, holds = _streaks(statements), {}
+    def _way_out(self, branch: Sequence[ast.stmt], placed: Placed) -> Exit | None:
+        for statement in branch:
+            if isinstance(statement, (ast.Break, ast.Return)) and placed.loop is not None:
+                return Exit(True, placed.loop)
+            if isinstance(statement, ast.Raise) or STOP.search(_call_in(statement)):
+                return Exit(True, None)
+            value, way_out = self._result(statement, placed) or (None, None)
+            if way_out is not None and isinstance(value, ast.Constant) and value.value is (not way_out.goes_on):
+                return way_out
+        return None
 
-    def consider(test: ast.expr, outcome: bool, way_out: str | None) -> None:
-        for comparison in _comparisons(test) if way_out else ():
-            names = set(_names(comparison))
-            if any(isinstance(each, ast.Mod) for each in ast.walk(comparison)):
-                continue
-            if names & streaks or any(map(PATIENCE.search, names)):
-                holds[comparison] = Hold(outcome, "patience", way_out == "break")
-            elif way_out != "return" and any(map(METRIC.search, names)):
-                holds[comparison] = Hold(outcome, "metric", way_out == "break")
-
-    for statement in statements:
+    def _consider(self, placed: Placed) -> None:
+        statement = placed.statement
         if isinstance(statement, ast.If):
-            consider(statement.test, True, _exit_in(statement.orelse))
-            consider(statement.test, False, _exit_in(statement.body))
+            for branch, outcome in _branches(statement):
+                if (way_out := self._way_out(branch, placed)) is not None:
+                    self._add(statement.test, Exit(not outcome, way_out.loop), placed)
         elif isinstance(statement, ast.While):
-            consider(statement.test, True, "break")
-        elif isinstance(statement, ast.Assign) and STOP.search(_last_name(statement.targets[0])):
-            consider(statement.value, False, "flag")
-        elif isinstance(statement, ast.Return) and isinstance(statement.value, ast.Compare):
-            if isinstance(statement.value.ops[0], (ast.Gt, ast.GtE)):
-                consider(statement.value, False, "return")
-    return holds
+            self._add(statement.test, Exit(True, statement), placed)
+        elif isinstance(statement, ast.Assert):
+            self._add(statement.test, Exit(True, None), placed)
+        elif (result := self._result(statement, placed)) is not None and not isinstance(result[0], ast.Call):
+            self._add(*result, placed)
+
+    def gates(self) -> dict[ast.expr, tuple[bool, ...]]:
+        found: dict[ast.expr, tuple[bool, ...]] = {}
+        for statement in (each.statement for each in self._statements):
+            choice = getattr(statement, "value", None)
+            if isinstance(statement, ast.If):
+                test, work = statement.test, {outcome: _work_in(branch) for branch, outcome in _branches(statement)}
+                work[False] += isinstance(statement.body[-1], (ast.Continue, ast.Return))
+            elif isinstance(choice, ast.IfExp):
+                test, work = choice.test, {True: 1, False: 1}
+            else:
+                continue
+            outcomes = sorted(filter(work.get, work), key=lambda outcome: -work[outcome])
+            for term, enters in _terms(test, True) if outcomes else ():
+                if isinstance(term, ast.Compare) and isinstance(term.ops[0], ORDERINGS) and term not in self.exits:
+                    found[term] = tuple(outcome == enters for outcome in outcomes)
+        return found
+
+
+def _work_in(branch: Sequence[ast.stmt]) -> int:
+    idle = (ast.Continue, ast.Pass, ast.If, ast.With)
+    statements = (each.statement for each in _placed(branch))
+    return sum(not isinstance(each, idle) and not OUTPUT.match(_call_in(each)) for each in statements)
+
+
+def find(tree: ast.Module, with_gates: bool) -> Tests:
+    finder = Finder(tree)
+    return Tests(finder.exits, finder.gates() if with_gates else {})

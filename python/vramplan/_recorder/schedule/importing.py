@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from types import CodeType
 
 from . import lines
+from .flows import FLOWS
 from .rewrite import rewrite
 
 TRAINING_WORDS = re.compile(
@@ -27,8 +28,8 @@ LASTING_COUNTER = re.compile(rb"self\.[\w.]+ [+-]= 1\b")
 NOT_TRAINERS = frozenset(
     "IPython PIL _pytest aiohttp anyio astroid babel boto3 botocore cryptography cv2 dask dateutil distutils fsspec "
     "google grpc h5py httpx huggingface_hub jax jedi jinja2 keras llvmlite matplotlib mlflow mpmath networkx numba "
-    "numpy onnx onnxruntime onnxscript pandas pip pkg_resources polars psutil pyarrow pydantic pygments pyparsing "
-    "pytz requests rich scipy seaborn setuptools skimage sklearn sqlalchemy statsmodels sympy tensorboard tensorflow "
+    "numpy onnx onnxruntime onnxscript pandas pip pkg_resources polars psutil pyarrow pycocotools pydantic "
+    "pygments pyparsing pytz requests rich scipy seaborn setuptools skimage sklearn sqlalchemy statsmodels sympy tensorboard tensorflow "
     "tf_keras torchgen triton tzdata urllib3 wandb yaml".split()
 )
 """Large packages that use those words in other senses, and would only be slow to rewrite."""
@@ -42,6 +43,7 @@ PROGRESS_BARS = re.compile(r"(tqdm/std|rich/progress|/tqdm|/progress_?bar)\.py$"
 
 def compiled(source: str | bytes, path: str, counters_only: bool = False) -> CodeType:
     tree = ast.parse(source, path)
+    FLOWS.add(path, source)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", SyntaxWarning)

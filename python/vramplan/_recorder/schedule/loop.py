@@ -82,7 +82,7 @@ class Loop:
             self._correct_stale_readings()
         merge(self.readings, done.readings)
         is_eventful = self._learn_readings() if is_usable else False
-        is_open = self.draws.end_round() | (not self._is_partial and self._learn_counters())
+        is_open = self.draws.end_round() | done.has_open_gate | (not self._is_partial and self._learn_counters())
         kind, rise = hash(tuple(done.work)), done.peak - done.floor
         is_new = self._learn_memory(kind, rise)
         # A new peak that no event explains is a change in the run.

@@ -80,7 +80,7 @@ class Position(threading.local):
 class Statement:
     """A `for`, a `while` or a comprehension while it runs. Most never do any work, and so never get a `Loop`."""
 
-    __slots__ = ("clock", "counts_epochs", "epoch", "here", "is_endless", "length", "loop", "rounds", "site", "skips")
+    __slots__ = tuple("clock counts_epochs epoch has_run_out here is_endless length loop rounds site skips".split())
 
     def __init__(self, here: Position, site: Site, counts_epochs: bool = False, is_endless: bool = False) -> None:
         self.here, self.site, self.counts_epochs, self.is_endless = here, site, counts_epochs, is_endless
@@ -90,6 +90,8 @@ class Statement:
         """How many have begun, not counting those that were skipped."""
         self.length: int | None = None
         self.epoch: int | None = None
+        self.has_run_out = False
+        """Whether it has come to its own end or the clock has left it, rather than the program."""
         self.skips: list[tuple[int, int]] = []
         """After how many rounds each skip came, and its length."""
 
@@ -110,6 +112,7 @@ class Statement:
         goes_on = True
         if clock is not None and self.loop is not None:
             goes_on = clock.turn(self)
+            self.has_run_out = self.has_run_out or not goes_on
         self.rounds += 1
         if clock is not None and self.rounds == 1 and self.site in clock.habits:
             clock.follow_open_loops(is_whole_round=True)

@@ -11,11 +11,12 @@ import operator
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Protocol, TypeVar, cast
 
-from . import draws, importing, lines, sizes, sources
+from . import draws, importing, lines, sizes, sources, tables
 from .loop import ListOfTensors
+from .metrics import Metrics
 from .position import Position, Statement
 from .rewrite import PROBES
 from .rounds import Cycle, Marks, Round, Site
@@ -37,9 +38,7 @@ REMAINDER, QUOTIENT, ITEM, SUM = (
 )
 TIMERS = (time.time, time.monotonic, time.perf_counter)
 FEW_REMAINDERS = 8
-MOST_MARKS = 10_000
 MOST_REPEATS, MOST_REPEATED_ELEMENTS, MOST_GENERATED = 5_000_000, 1 << 29, 20_000
-MOST_HOLDS_IN_A_ROUND = 1000
 
 
 class Scalar(Protocol):
@@ -57,12 +56,13 @@ class Rounds(Iterator[object]):
 
     def __next__(self) -> object:
         statement = self._statement
+        statement.has_run_out = True
         if not statement.turn(self._probes.clock):
             raise StopIteration
-        if not statement.counts_epochs:
-            return next(self._items)
         item = next(self._items)
-        statement.epoch = item if type(item) is int else None
+        statement.has_run_out = False
+        if statement.counts_epochs:
+            statement.epoch = item if type(item) is int else None
         return item
 
 
@@ -106,11 +106,12 @@ def _is_on_host(leaf: object) -> bool:
 class Probes:
     def __init__(self) -> None:
         self.here = Position()
+        self.metrics = Metrics(self.here)
         self.clock: Clock | None = None
         """There is none until the program imports a framework."""
         self.last_unfreezing: Site = ""
         self._iterators = sources.Iterators(self.here).by_identity
-        self._tables: dict[Hashable, tuple[int, object, Marks | None]] = {}
+        self._tables = tables.Tables(self.here)
         self._counting_tensors: set[int] = set()
 
     def install(self) -> None:
@@ -173,7 +174,12 @@ class Probes:
             and (other := self._number(right)) is not None
         ):
             round_.read(self._key(round_, site, "compare"), site, ZERO[test], one - other)
-        return TESTS[test](left, right)
+        if type(left) is not int or type(right) is not int:
+            self.metrics.note_operands(site, left, right)
+        result = TESTS[test](left, right)
+        if round_ is None or type(result).__name__ not in ("bool", "bool_"):
+            return result
+        return result if self.metrics.compared(site, bool(result)) == result else not result
 
     def between(self, site: Site, first: str, second: str, left: object, middle: object, right: object) -> object:
         round_ = self.here.round
@@ -188,23 +194,20 @@ class Probes:
             round_.read(self._key(round_, site, "truth"), site, ZERO["Eq"], cast(int, value))
         return value
 
-    def hold(
-        self, site: Site, test: str, left: object, right: object, outcome: bool, kind: str, leaves_loop: bool
-    ) -> object:
-        """A test that could end the run early. See `exits`."""
-        here = self.here
-        if (round_ := here.round) is None:
-            return TESTS[test](left, right)
-        is_count = kind == "patience" and any(number(each) is not None for each in (left, right))
-        is_held = is_count or any(_is_fraction(each) for each in (left, right))
-        is_held = is_held and (not leaves_loop or here.statements[-1].loop is not None)
-        round_.occurrence(site)
-        if is_held and round_.visits[site] <= MOST_HOLDS_IN_A_ROUND:
-            TESTS[test](left, right)
-            return outcome
-        if (one := self._number(left)) is not None and (other := self._number(right)) is not None:
-            round_.read(self._key(round_, site, "compare"), site, ZERO[test], one - other)
-        return TESTS[test](left, right)
+    def operand(self, site: Site, item: Item) -> Item:
+        if self.here.round is not None:
+            self.metrics.note_operands(site, item)
+        return item
+
+    def exit(self, site: Site, value: object, goes_on: bool, loop: Site | None) -> object:
+        if not _is_truth(value):
+            return value
+        outcome = bool(value)
+        return value if self.metrics.exit(site, outcome, goes_on, loop) == outcome else not outcome
+
+    def gate(self, site: Site, value: object, *worthwhile: bool) -> object:
+        outcome = bool(value)
+        return self.metrics.gate(site, outcome, worthwhile) if self.metrics.is_gate(site) else outcome
 
     def compare_remainder(self, site: Site, test: str, left: object, modulus: object, right: object) -> object:
         round_ = self.here.round
@@ -244,21 +247,9 @@ class Probes:
         return item
 
     def _read_table(self, key: Hashable, site: Site, table: object, value: float, marks: Callable[[], Marks]) -> None:
-        """A table is read through only once the same one is asked for another place, as most never are."""
-        identity, before, found = self._tables.get(key, (0, None, None))
-        size = len(table) if isinstance(table, (list, dict, set)) else 0
-        # A list in the code, as in `if epoch in [30, 60]`, is made anew each time.
-        current = (
-            hash(repr(table)) if 0 < size <= sizes.MOST_LANDMARKS and _is_literal(table) else hash((id(table), size))
-        )
-        if current != identity:
-            found = None
-        elif found is None and value != before:
-            with self.here.paused():
-                found = marks()
-        self._tables[key] = current, value, found
-        assert self.here.round is not None
-        self.here.round.read(key, site, found or sources.NO_MARKS, value)
+        round_ = self.here.round
+        assert round_ is not None
+        round_.read(key, site, self._tables.marks(key, site, table, value, marks), value)
 
     def contains(self, site: Site, item: object, container: object) -> bool:
         if (round_ := self.here.round) is not None and (value := self._number(item)) is not None:
@@ -269,7 +260,7 @@ class Probes:
                     cycle = Cycle(container.step, container.start % container.step, is_exact=True)
                     round_.read((key, "step"), site, cycle, value, value % cycle.modulus == cycle.residue)
             else:
-                self._read_table(key, site, container, value, lambda: _members(container))
+                self._read_table(key, site, container, value, lambda: tables.members(container))
         return item in cast(Container[object], container)
 
     def matched(self, site: Site, subject: Item, *cases: float) -> Item:
@@ -279,11 +270,11 @@ class Probes:
 
     def look_up(self, site: Site, table: object, index: object) -> object:
         round_ = self.here.round
-        if round_ is not None and isinstance(value := number(index), int) and value >= 0 and _is_table(table):
+        if round_ is not None and isinstance(value := number(index), int) and value >= 0 and tables.is_table(table):
             if type(table) is list and value >= len(table):
                 # As in `history[epoch - 1]`, before this round has added to it.
                 self._lengthen(site, table, ())
-            self._read_table(self._key(round_, site, "table"), site, table, value, lambda: _landmarks(table))
+            self._read_table(self._key(round_, site, "table"), site, table, value, lambda: tables.landmarks(table))
         return ITEM(table, index)
 
     def search(self, site: Site, function: Callable[..., object]) -> Callable[..., object]:
@@ -299,7 +290,7 @@ class Probes:
         def search(*args: object, **kwargs: object) -> object:
             table, item = (owner, *args, None, None)[:2] if is_get else (*args, None, None)[:2]
             if self.here.round is not None and (value := number(item)) is not None:
-                self._read_table(key, site, table, value, lambda: _members(table, and_next=not is_get))
+                self._read_table(key, site, table, value, lambda: tables.members(table, and_next=not is_get))
             return function(*args, **kwargs)
 
         return search
@@ -421,48 +412,11 @@ def _is_scalar(item: object) -> bool:
     return sizes.is_array(item) and math.prod(sizes.shape_of(item)) == 1 and not getattr(item, "requires_grad", False)
 
 
-def _is_fraction(item: object) -> bool:
-    if sizes.is_array(item):
-        return math.prod(sizes.shape_of(item)) == 1 and "float" in str(getattr(item, "dtype", ""))
-    return isinstance(number(item), float)
+def _is_truth(item: object) -> bool:
+    return type(item) is bool or (
+        str(getattr(item, "dtype", "")).endswith("bool") and sizes.shape_of(item) in ((), (1,))
+    )
 
 
 def _is_numpy(function: object) -> bool:
     return getattr(function, "__module__", None) == "numpy"
-
-
-def _is_literal(table: object) -> bool:
-    items = [*table, *table.values()] if isinstance(table, dict) else cast(Collection[object], table)
-    return all(type(each) in (int, float) for each in items)
-
-
-def _is_table(table: object) -> bool:
-    kind = type(table)
-    if kind is list or kind is tuple or kind is dict or kind.__name__ == "ndarray":
-        return True
-    return hasattr(kind, "__len__") and any(each.__name__ == "Dataset" for each in kind.__mro__)
-
-
-def _members(container: object, and_next: bool = False) -> Marks:
-    is_listed = isinstance(container, (list, tuple, set, frozenset, Mapping)) or type(container).__name__ == "ndarray"
-    members = itertools.islice(cast(Iterable[object], container), MOST_MARKS) if is_listed else ()
-    found = {each for each in map(number, members) if each is not None}
-    return Marks(sorted(found | {each + 1 for each in found if and_next}))
-
-
-def _landmarks(table: object) -> Marks:
-    keys = sorted(each for each in table if type(each) is int) if isinstance(table, dict) else None
-    length = len(cast(Sequence[object], table if keys is None else keys))
-
-    def item_at(at: int) -> object:
-        return ITEM(table, at if keys is None else keys[at])
-
-    try:
-        # A table of fractions is one of learning rates or the like.
-        if not length or (length > sizes.MOST_LANDMARKS and isinstance(number(item_at(0)), float)):
-            return sources.NO_MARKS
-        found = sizes.landmarks(item_at, length)
-    except Exception:
-        # The program meets the same error if it ever asks for that item.
-        return sources.NO_MARKS
-    return Marks(found if keys is None else [keys[at] for at in found])

@@ -67,7 +67,7 @@ class Counts:
 class Progress:
     def __init__(self, ledger: Ledger, probes: Probes, options: Options) -> None:
         self.ledger, self._probes = ledger, probes
-        self.clock = probes.clock = Clock(ledger, probes.here, options)
+        self.clock = probes.clock = Clock(ledger, probes.here, probes.metrics, options)
         self.clock.on_measure, self.clock.on_close = self._end_stretch, self._end_pass
         self.counts = Counts()
         self.epochs = self.passes_since_update = self.peak = 0
@@ -116,6 +116,7 @@ class Progress:
             stretch.step = self.clock.steps + self._owed("steps")
             stretch.loop, stretch.epoch = loop, self.epoch
             stretch.unfreezing_line = lines.of_site(self._probes.last_unfreezing)
+            stretch.gate_line = lines.of_site(self.clock.metrics.last_gate)
         return stretch
 
     def _owed(self, key: str) -> int:
@@ -188,5 +189,5 @@ class Progress:
         if not self._updated or optimizer in self._updated:
             self._updated.clear()
             clock.steps += 1 + int(clock.here.advance("steps", "steps", clock.steps, 1))
-            clock.steps_run += 1
+            clock.steps_run = clock.metrics.steps = clock.steps_run + 1
         self._updated.add(optimizer)

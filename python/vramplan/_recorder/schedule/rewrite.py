@@ -9,9 +9,10 @@ import ast
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from typing import TypeVar, Union, cast
+from typing import TypeVar, cast
 
-from . import draws, exits
+from . import draws, exits, lines
+from .flows import Located, last_name, site_of
 
 PROBES = "__vramplan__"
 TESTS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq)
@@ -24,14 +25,10 @@ COMPILERS = re.compile(r"jit|vectorize|script|kernel|autotune|stencil|cfunc")
 """These read a function's bytecode, and would not know the probes."""
 DISPLAYS = re.compile(r"progress_?bar|(print|show)_?progress|format_|time_?since|as_?minutes|(^|_)eta($|_)", re.I)
 """Such a function only spells numbers, and its many tests of them would hold up every skip."""
+INTROSPECTION = frozenset({"getattr", "hasattr", "isinstance", "issubclass"})
 BROAD_ERRORS = frozenset({"BaseException", "Exception", "RuntimeError"})
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 Node = TypeVar("Node", bound=ast.AST)
-Located = Union[ast.expr, ast.stmt, ast.excepthandler]
-
-
-def _name(node: ast.AST) -> str:
-    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
 
 
 def _is_path(node: ast.AST) -> bool:
@@ -55,12 +52,18 @@ def _is_arithmetic(node: ast.AST) -> bool:
     if isinstance(node, ast.BinOp):
         return _is_arithmetic(node.left) and _is_arithmetic(node.right)
     if isinstance(node, ast.Call):
-        return _name(node.func) == "len" and len(node.args) == 1 and _is_path(node.args[0])
+        return last_name(node.func) == "len" and len(node.args) == 1 and _is_path(node.args[0])
     return _is_number(node) or _is_path(node)
 
 
 def _is_remainder(node: ast.AST) -> bool:
     return isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod) and _may_be_number(node.left)
+
+
+def _may_compare(node: ast.AST) -> bool:
+    """As `isclose(loss, best)` does."""
+    is_pair = isinstance(node, ast.Call) and len(node.args) >= 2 and all(map(_may_be_number, node.args[:2]))
+    return is_pair and last_name(cast(ast.Call, node).func) not in INTROSPECTION
 
 
 def _within(nodes: Sequence[ast.AST]) -> Iterator[ast.AST]:
@@ -72,6 +75,11 @@ def _within(nodes: Sequence[ast.AST]) -> Iterator[ast.AST]:
             stack.extend(ast.iter_child_nodes(node))
 
 
+def _head(loop: exits.AnyLoop) -> ast.expr:
+    """While a `while` is being rewritten its test is away, so this is kept on the node."""
+    return vars(loop).setdefault("head", loop.target if isinstance(loop, ast.For) else loop.test)
+
+
 def _loaded(target: ast.expr) -> ast.expr:
     if isinstance(target, ast.Attribute):
         return ast.copy_location(ast.Attribute(target.value, target.attr, ast.Load()), target)
@@ -81,7 +89,8 @@ def _loaded(target: ast.expr) -> ast.expr:
 class Rewriter:
     def __init__(self, path: str, tree: ast.Module, counters_only: bool) -> None:
         self._path, self._counters_only = path, counters_only
-        self._holds = {} if counters_only else exits.find(tree)
+        is_own = lines.is_own(f"{path}:0:0")
+        self._tests = exits.Tests({}, {}) if counters_only else exits.find(tree, with_gates=is_own)
         self._scope, self._globals = 0, set[str]()
         self._rules = {
             getattr(ast, name[4:], None): getattr(self, name) for name in dir(self) if name.startswith("_on_")
@@ -89,7 +98,16 @@ class Rewriter:
 
     def visit(self, node: Node) -> Node:
         rule = self._rules.get(type(node))
-        return cast(Node, rule(node)) if rule is not None else self._descend(node)
+        probed = cast(Node, rule(node)) if rule is not None else self._descend(node)
+        return cast(Node, self._judged(node, probed)) if isinstance(node, (ast.Compare, ast.Call)) else probed
+
+    def _judged(self, test: ast.expr, probed: ast.expr) -> ast.expr:
+        if (way_out := self._tests.exits.get(test)) is not None and not self._counters_only:
+            loop = way_out.loop and site_of(self._path, _head(way_out.loop))
+            return self._probe("exit", test, probed, way_out.goes_on, loop)
+        if (outcomes := self._tests.gates.get(test)) is not None and not self._counters_only:
+            return self._probe("gate", test, probed, *outcomes)
+        return probed
 
     def _descend(self, node: Node) -> Node:
         for name in node._fields:
@@ -100,9 +118,6 @@ class Rewriter:
                 setattr(node, name, self.visit(value))
         return node
 
-    def _site(self, node: Located) -> str:
-        return f"{self._path}:{node.lineno}:{node.col_offset}-{node.end_col_offset}"
-
     def _probe(self, method: str, node: Located, *args: ast.expr | str | int | None) -> ast.Call:
         def here(made: Node) -> Node:
             # On one line, so that a traceback names the line that it named before.
@@ -111,7 +126,8 @@ class Rewriter:
             return made
 
         function = here(ast.Attribute(here(ast.Name(PROBES, ast.Load())), method, ast.Load()))
-        given = [each if isinstance(each, ast.expr) else here(ast.Constant(each)) for each in (self._site(node), *args)]
+        site = site_of(self._path, node)
+        given = [each if isinstance(each, ast.expr) else here(ast.Constant(each)) for each in (site, *args)]
         return ast.copy_location(ast.Call(function, given, []), node)
 
     def _on_Name(self, node: ast.Name) -> ast.AST:
@@ -121,7 +137,7 @@ class Rewriter:
         return node
 
     def _on_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        if any(COMPILERS.search(_name(getattr(each, "func", each))) for each in node.decorator_list):
+        if any(COMPILERS.search(last_name(getattr(each, "func", each))) for each in node.decorator_list):
             return node
         outer = self._scope, self._globals, self._counters_only
         self._scope, self._globals = node.lineno, set()
@@ -137,8 +153,8 @@ class Rewriter:
     def _loop(self, node: ast.For | ast.While) -> ast.AST:
         kinds = {type(each) for each in _within(node.body)}
         is_suspended = bool(kinds & {ast.Yield, ast.YieldFrom, ast.Await})
-        head = node.target if isinstance(node, ast.For) else node.test
-        counts_epochs = isinstance(node, ast.For) and any("epoch" in _name(each).lower() for each in ast.walk(head))
+        head = _head(node)
+        counts_epochs = isinstance(node, ast.For) and any("epoch" in last_name(each).lower() for each in ast.walk(head))
         is_endless = isinstance(head, ast.Constant) and not kinds & {ast.Break, ast.Return, ast.Raise}
         self._branch(node) if isinstance(node, ast.While) else self._descend(node)
         if is_suspended and isinstance(node, ast.For):
@@ -186,7 +202,7 @@ class Rewriter:
         self._descend(node)
         for handler in () if self._counters_only else node.handlers:
             caught = handler.type.elts if isinstance(handler.type, ast.Tuple) else [handler.type]
-            if any(each is None or _name(each) in BROAD_ERRORS for each in caught):
+            if any(each is None or last_name(each) in BROAD_ERRORS for each in caught):
                 probe = self._probe("caught", handler, node.lineno, node.body[-1].end_lineno)
                 handler.body.insert(0, ast.copy_location(ast.Expr(probe), handler))
         return node
@@ -211,8 +227,6 @@ class Rewriter:
         if not isinstance(op, TESTS) or not (_may_be_number(left) and _may_be_number(right)):
             return self._descend(node)
         test = type(op).__name__
-        if (hold := self._holds.get(node)) is not None:
-            return self._probe("hold", node, test, self.visit(left), self.visit(right), *hold)
         if isinstance(left, ast.BinOp) and _is_remainder(left):
             return self._probe("compare_remainder", node, test, *map(self.visit, (left.left, left.right, right)))
         return self._probe("compare", node, test, self.visit(left), self.visit(right))
@@ -227,6 +241,10 @@ class Rewriter:
             return self._probe("compare_remainder", node, "NotEq", self.visit(node.left), self.visit(node.right), 0)
         elif _is_arithmetic(node) and not _is_number(node) and not self._counters_only:
             return self._probe("truth", node, self.visit(node))
+        elif _may_compare(node) and not self._counters_only:
+            assert isinstance(node, ast.Call)
+            node.args[0] = self._probe("operand", node, node.args[0])
+            return self.visit(node)
         else:
             return self.visit(node)
         return node
@@ -289,7 +307,7 @@ class Rewriter:
 
     def _on_Assign(self, node: ast.Assign) -> ast.AST:
         node.value = self._sum(node.value, node.targets[0])
-        if _name(node.targets[0]) == "requires_grad":
+        if last_name(node.targets[0]) == "requires_grad":
             node.value = self._probe("sets_trainable", node, node.value)
         return node
 
@@ -299,7 +317,7 @@ class Rewriter:
         return node
 
     def _on_Call(self, node: ast.Call) -> ast.AST:
-        name, first = _name(node.func), node.args[0] if node.args else None
+        name, first = last_name(node.func), node.args[0] if node.args else None
         if name in CONSUMERS and isinstance(node.func, ast.Name) and isinstance(first, ast.GeneratorExp):
             node.args = [self._gathered("generated", first), *map(self.visit, node.args[1:])]
             return node

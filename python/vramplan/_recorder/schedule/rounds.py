@@ -81,6 +81,8 @@ class Round:
     thresholds: set[Supposition] = field(default_factory=set)
     """The kinds of threshold that made-up activations were compared with."""
     supposition: Supposition | None = None
+    has_open_gate: bool = False
+    """Whether a branch that waits for a metric has yet to be taken."""
 
     def occurrence(self, key: Hashable) -> int:
         count = self.visits.get(key, 0)

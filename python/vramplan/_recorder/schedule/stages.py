@@ -50,6 +50,8 @@ class Stretch:
     backward_lines: list[str] = field(default_factory=list)
     graphs: list[tuple[NetworkCall, Graph]] = field(default_factory=list)
     unfreezing_line: str = ""
+    gate_line: str = ""
+    """The test of a metric that was last made to pass."""
     is_supposed: bool = False
 
     def kind(self, has_trained: bool) -> Kind | None:
@@ -191,4 +193,6 @@ class Division:
         if before is not None or stretch.is_supposed:
             addition, stage.line, stage.cause = _change(before or stretch, stretch, self._names)
             stage.name += f" {addition}"
+        if before is not None and stretch.gate_line != before.gate_line:
+            stage.cause += f", which may be later, as {stretch.gate_line} waits for a metric"
         return stage

@@ -49,6 +49,7 @@ class Device:
         self.has_started = False
         self.supposed_outcome: Callable[[str, Sequence[object]], bool | None] = lambda name, args: None
         """What a comparison is taken to give for every element, if not what its values say. `watch` sets it."""
+        self.on_made_up_read: Callable[[], None] = lambda: None
         self.disguises: dict[str, object] = {}
         """The attributes of `Tensor` that make a meta tensor answer to "cuda", with those that they replace."""
         self._reader = values.Reader()
@@ -120,6 +121,8 @@ class Device:
     def read(self, item: values.Argument) -> values.Argument:
         """An argument as the CPU takes it. A tensor must not be written to."""
         if isinstance(item, Tensor) and is_meta(item):
+            if recipes.trust_of(item):
+                self.on_made_up_read()
             return self._reader.read(recipes.view_of(item))
         return memory.CPU if isinstance(item, torch.device) else item
 

@@ -45,6 +45,7 @@ def install(device: Device, probes: Probes) -> Watch:
     updates.install(ending.stop_if_due)
     modules = Modules(device, progress, networks, phases, before_work)
     modules.install()
+    device.on_made_up_read = probes.metrics.note_read
     thresholds.install(device, progress.clock)
     schedulers.install(probes.here)
     ending.install()
