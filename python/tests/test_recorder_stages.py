@@ -107,10 +107,12 @@ def test_the_largest_samples_and_random_sizes_are_run(programs):
 def test_a_sample_of_the_data_fills_the_batch_unless_it_is_all_there_is(programs):
     source = program("""
         for epoch in range(3):
-            for images in DataLoader(Data(5), 100, shuffle=True):
+            data, batch_size = Data(5), 100
+            for images in DataLoader(data, min(batch_size, len(data)) if epoch else batch_size, shuffle=True):
+                assert len(images) == 100 or "--whole" in sys.argv
                 step(images)
     """)
-    filled, short = programs.report(source), programs.report(source, "--whole-data")
+    filled, short = programs.report(source), programs.report(source, "--whole-data", arguments=["--whole"])
     assert "sample-of-data" in guesses(filled) - guesses(short)
     assert "on 100x3x64x64" in filled["covers"] and "on 5x3x64x64" in short["covers"]
 
@@ -128,6 +130,34 @@ def test_a_threshold_that_a_trained_network_may_pass_makes_the_run_tight(program
     )
     supposed = stage(report, "training if every threshold is passed")
     assert report["verdict"] == "tight" and supposed["allocated"] > 60 * report["peak"]["allocated"]
+
+
+def test_a_stop_in_another_file_is_held_and_a_stage_that_waits_for_accuracy_is_run(programs):
+    (programs.folder / "helper.py").write_text(
+        "class W:\n    a, n, x = 1e9, 0, False\n    def see(self, v):\n"
+        "        self.a, self.n = (v, 0) if v < self.a else (self.a, self.n + 1)\n        self.x = self.n > 4"
+    )
+    report = programs.report(
+        program("""
+        import helper
+        w, side = helper.W(), 8
+        for e in range(100):
+            for _ in range(500):
+                step(torch.zeros(4 if 60 <= e < 62 else 1, 3, side, side))
+            with torch.no_grad():
+                y = model(torch.zeros(8, 3, 8, 8).cuda()).flatten(1)
+            w.see(y.square().mean().item())
+            if w.x:
+                break
+            if (y.argmax(1) == 0).float().mean() > 0.9:
+                side = 64
+        with torch.no_grad():
+            model(torch.zeros(1, 3, side, side * e).cuda())
+    """)
+    )
+    assert "of 50000 steps" in report["covers"] and "on 4x3x" in report["covers"] and "1x3x64x6336" in report["covers"]
+    waited = stage(report, "training on 1x3x64x64")["cause"]
+    assert f"train.py:{FIRST_LINE + 10} waits for a metric" in waited
 
 
 def test_a_short_loop_with_a_threshold_still_counts_the_optimizers_state(programs):

@@ -75,6 +75,22 @@ def test_each_remedy_that_is_made_by_hand_gives_what_it_promised(programs):
         made = programs.report(by_hand(remedies[name]), "--gpu=a10g", "--memory=16GiB", "--no-remedies")
         assert made["verdict"] == "fits" and remedies[name]["cost"]
         assert made["peak"]["allocated"] == pytest.approx(remedies[name]["peak"]["allocated"], rel=0.01)
+    cards = remedies["more-cards"]
+    assert cards["flags"] == ["--batch", "32", "--ddp"] and "torchrun --nproc-per-node 2" in cards["code"]
+    ranked = "from torch.nn.parallel import DistributedDataParallel\n" + by_hand(cards)
+    (programs.folder / "ranked.py").write_text(ranked)
+    launch = "from torch.distributed.run import main; main(['--nproc-per-node=2', 'ranked.py'])"
+    made = programs.report(launch, "--gpu=a10g", "--memory=16GiB", "--no-remedies")
+    assert (made["verdict"], len(made["devices"]), made["peak"]["allocated"]) == ("fits", 2, cards["peak"]["allocated"])
+
+
+def test_a_batch_is_imposed_on_an_iterable_set(programs):
+    stream = """class Stream(torch.utils.data.IterableDataset):
+    def __iter__(self): return ((torch.zeros(3, 8, 8),) for _ in range(500))
+rows = Stream()
+training ="""
+    report = programs.report(edited(("training =", stream)), "--no-remedies", "--batch=2", "--val-batch=3")
+    assert "on 2x3x8x8" in report["covers"] and "of up to 3x3x8x8" in report["covers"]
 
 
 def test_a_layout_a_fused_optimizer_and_a_validation_batch_are_imposed_as_they_would_be_written(programs):

@@ -20,6 +20,7 @@ class Imposed(NamedTuple):
     accumulates: bool
     fused_optimizer: bool
     compiles: bool
+    ddp: bool
 
 
 GIVEN = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))

@@ -78,7 +78,7 @@ def _install_card(torch: Any, probes: Probes) -> None:
     torch.manual_seed(0)
     machine = device.install(Ledger(MOST_CARDS), Cards())
     watching = watch.install(machine, probes)
-    what_if.install(watching)
+    what_if.install(machine, watching)
     compile.install(machine, watching)
     distributed.install(machine)
     exporters.install()

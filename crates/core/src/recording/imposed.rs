@@ -17,6 +17,7 @@ pub struct Imposed {
     accumulates: bool,
     fused_optimizer: bool,
     compiles: bool,
+    ddp: bool,
 }
 
 impl Imposed {
@@ -32,6 +33,7 @@ impl Imposed {
             accumulates: run.accumulate.is_some_and(|steps| steps > 1),
             fused_optimizer: run.fused_optimizer,
             compiles: run.torch_compile,
+            ddp: run.ddp,
         }
     }
 
@@ -44,6 +46,7 @@ impl Imposed {
             (self.accumulates, "accumulation"),
             (self.fused_optimizer, "a fused optimizer"),
             (self.compiles, "torch.compile"),
+            (self.ddp, "DistributedDataParallel"),
         ];
         let switches = switches.into_iter().filter(|(is_on, _)| *is_on).map(|(_, words)| words.to_owned());
         let val_batch = self.val_batch.map(|batch| format!("validation batch {batch}"));

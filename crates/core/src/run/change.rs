@@ -17,6 +17,7 @@ pub enum Setting {
     Batch,
     Accumulation,
     Checkpoints,
+    Cards,
     Optimizer,
     Size,
 }
@@ -92,6 +93,11 @@ pub enum Change {
         blocks: Vec<String>,
         recomputed: f64,
     },
+    /// The same update, shared out among `cards` that each take `batch`.
+    MoreCards {
+        cards: u64,
+        batch: u64,
+    },
     Optimizer(Optimizer),
     /// The shapes that `--input` and `--label-size` gave follow the size.
     Size {
@@ -118,6 +124,7 @@ impl Change {
             Self::Batch(batch) => run.batch = Some(*batch),
             Self::AccumulatedBatch { batch, steps } => (run.batch, run.accumulate) = (Some(*batch), Some(*steps)),
             Self::Checkpoints { blocks, .. } => run.checkpoint.clone_from(blocks),
+            Self::MoreCards { batch, .. } => (run.batch, run.ddp) = (Some(*batch), true),
             Self::Optimizer(optimizer) => run.optimizer = *optimizer,
             Self::Size { size, input, label_size } => {
                 (run.size, run.input, run.label_size) = (Some(size.clone()), input.clone(), label_size.clone());
@@ -139,6 +146,7 @@ impl Change {
             Self::Batch(_) | Self::AccumulatedBatch { .. } => "smaller-batch",
             Self::Compile => "compile",
             Self::Checkpoints { .. } => "checkpointing",
+            Self::MoreCards { .. } => "more-cards",
             Self::Optimizer(_) => "lighter-optimizer",
             Self::Size { .. } => "smaller-size",
         }
@@ -153,6 +161,7 @@ impl Change {
             Self::Batch(_) => Some("it is slower, and in training each update sees fewer samples"),
             Self::AccumulatedBatch { .. } => Some("it is a little slower, and batch norm sees fewer samples"),
             Self::Checkpoints { .. } => Some("each step is slower, by up to a third"),
+            Self::MoreCards { .. } => Some("batch norm sees fewer samples, unless it is synchronised"),
             Self::Optimizer(_) => Some("the training converges differently"),
             Self::Size { .. } => Some("the network sees less detail or less context"),
             _ => None,
@@ -178,6 +187,7 @@ impl Change {
                 let plural = if count == 1 { "" } else { "s" };
                 format!("{count} checkpoint{plural}, redoing {percent:.0}% of the forward pass")
             }
+            Self::MoreCards { cards, batch } => format!("{cards} cards, with batch {batch} on each"),
             Self::Optimizer(Optimizer::Sgd) => "plain SGD".to_owned(),
             Self::Optimizer(Optimizer::SgdMomentum) => "SGD with momentum".to_owned(),
             Self::Optimizer(optimizer) => optimizer.to_string(),

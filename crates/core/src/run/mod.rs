@@ -153,7 +153,7 @@ declare_run! {
 
     /// The model is wrapped in DistributedDataParallel; figures are for each GPU
     #[arg(long, help_heading = PYTORCH)]
-    ddp: bool => PYTORCH_ONLY.refused_in_inference(),
+    ddp: bool => PYTORCH_ONLY.refused_in_inference().imposed(),
 
     /// The allocator runs with expandable_segments:True
     #[arg(long, help_heading = PYTORCH)]

@@ -15,13 +15,13 @@ def _install_stand_ins(datasets: ModuleType) -> None:
         kind.install()
 
 
-def _install_weights(models: ModuleType) -> None:
+def _install_weights(_: ModuleType) -> None:
     from . import weights
 
-    weights.install(models)
+    weights.install()
 
 
 def install() -> None:
     missing.install()
     after_import("torchvision.datasets", _install_stand_ins)
-    after_import("torchvision.models", _install_weights)
+    after_import("torch", _install_weights)

@@ -1,10 +1,12 @@
-"""torchvision's pretrained weights, where they cannot be downloaded. The pretend card reads no weight's values."""
+"""Pretrained weights that `torch.hub` cannot download. The pretend card reads no weight's values."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping
-from types import ModuleType
+from urllib.parse import urlsplit
 
+import torch.utils.model_zoo
 from torch import nn
 
 from ..patching import around
@@ -15,14 +17,21 @@ class _OutOfReach(dict[str, object]):
     """Stands for a state dict. A network that loads it keeps the weights that it has."""
 
 
-def install(models: ModuleType) -> None:
-    @around(models.WeightsEnum, "get_state_dict")
-    def fetch(original: Callable[..., object], weights: object, *args: object, **kwargs: object) -> object:
+def install() -> None:
+    @around(torch.hub, "load_state_dict_from_url")
+    def fetch(original: Callable[..., object], url: str, *args: object, **kwargs: object) -> object:
         try:
-            return original(weights, *args, **kwargs)
+            return original(url, *args, **kwargs)
         except OSError as error:
-            tell_once(f"cannot download {weights} ({error}), so the network keeps its random weights")
+            # Weights that are loaded straight onto the card take room there, and their size is not known.
+            if "cuda" in str([*args[1:2], kwargs.get("map_location")]):
+                raise
+            name = os.path.basename(urlsplit(url).path)
+            tell_once(f"cannot download {name} ({error}), so the network keeps its random weights")
             return _OutOfReach()
+
+    # `torch.utils.model_zoo.load_url` is the older name.
+    torch.utils.model_zoo.load_url = torch.hub.load_state_dict_from_url
 
     @around(nn.Module, "load_state_dict")
     def load(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from types import FrameType
 from urllib.parse import urlsplit
@@ -30,6 +31,8 @@ FILE_FOLDERS = frozenset("checkpoint checkpoints download downloads models pretr
 STORAGE_PARAMETERS = ("dl", "download", "expires", "export", "key-pair-id", "policy", "raw", "rlkey", "signature")
 STORAGE_PREFIXES = ("response-content-", "x-amz-", "x-goog-", "awsaccesskeyid")
 """What a link to a file carries in its query: a signature, or the wish for the file and not its page."""
+RELEASE_LISTING = re.compile(r"https://api\.github\.com/repos/[\w.-]+/[\w.-]+/releases/(latest|tags/[\w.-]+)")
+"""Programs ask it which files of weights there are."""
 
 
 def is_download(method: str, url: str, has_body: bool) -> bool:
@@ -39,7 +42,7 @@ def is_download(method: str, url: str, has_body: bool) -> bool:
         return "/paths-info/" in address.path and _is_called_by_downloader()
     if method not in ("GET", "HEAD") or has_body:
         return False
-    return names_a_file(url) or _is_called_by_downloader()
+    return names_a_file(url) or bool(RELEASE_LISTING.fullmatch(url.replace(":443/", "/"))) or _is_called_by_downloader()
 
 
 def names_a_file(url: str) -> bool:

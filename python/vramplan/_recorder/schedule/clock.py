@@ -23,6 +23,8 @@ EVENTS_FOR_A_CALL = 50
 UPLOADED_FOR_AN_EVENT = 1 << 14
 """The bytes of a batch that take about as long to load as one event takes to record."""
 LEAST_SKIP = 2
+MOST_SECONDS_SPARED = 30.0
+"""A round may cost far more than its events, as when it draws histograms of the weights."""
 PATIENCE_ROUNDS, PATIENCE_EVENTS = 100, 200_000
 """How long a leak is watched, as a pool of images soon fills, and a loop whose end cannot be foreseen."""
 ROUNDS_ONCE_LEFT = 8
@@ -265,11 +267,13 @@ class Clock:
         rounds = loop.rounds_to_skip(horizon)
         blocks = (each for each in self._ledger.events[span.start : span.end] if type(each) is Block)
         cost += sum(block.bytes for block in blocks if block.role == "upload") // UPLOADED_FOR_AN_EVENT
-        if rounds >= LEAST_SKIP and not self._can_spare(loop, (statement.length or horizon) - loop.index, cost):
+        rounds_left, seconds = (statement.length or horizon) - loop.index, time.monotonic() - done.began
+        is_slow = rounds_left * seconds > MOST_SECONDS_SPARED
+        if rounds >= LEAST_SKIP and (is_slow or not self._can_spare(loop, rounds_left, cost)):
             self._grow(loop, done, leaks, rounds)
             self.is_uneven = self.is_uneven or loop.is_uneven
             self.rounds_skipped += rounds
-            self.seconds_skipped += rounds * (time.monotonic() - done.began)
+            self.seconds_skipped += rounds * seconds
             statement.skips.append((statement.rounds, rounds))
             loop.skip(rounds)
         return True
@@ -285,7 +289,7 @@ class Clock:
         return True
 
     def _horizon(self, loop: Loop, cost: int) -> int | None:
-        found = [loop.coincidence(), *loop.forecasts()]
+        found = [loop.coincidence(), *loop.forecasts(self.metrics.is_held)]
         for key, lag in self._lags.items():
             # Only rounds that really run bring it nearer. They are run if they are few, and else it is a gap.
             if lag.loop == loop.site and key not in self._reached and lag.rounds * cost <= PATIENCE_EVENTS:

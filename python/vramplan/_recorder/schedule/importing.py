@@ -19,9 +19,8 @@ from .flows import FLOWS
 from .rewrite import rewrite
 
 TRAINING_WORDS = re.compile(
-    rb"epoch|global_step|max_(iter|step)|_iters?\b|(num|total|train)_steps|batch_idx|n_trials|data_?loader|every_n"
-    rb"|rand(int|range)\(|(choice|uniform_?|rand|random)\(",
-    re.I,
+    r"epoch|global_step|max_(iter|step)|_iters?\b|(num|total|train)_steps|batch_idx|n_trials|data_?loader|every_n"
+    r"| (rand(int|range|om)?|\w*choice|uniform_?) "
 )
 LASTING_COUNTER = re.compile(rb"self\.[\w.]+ [+-]= 1\b")
 """An installed file with neither has no part in a schedule."""
@@ -53,7 +52,15 @@ def compiled(source: str | bytes, path: str, counters_only: bool = False) -> Cod
         return compile(source, path, "exec", dont_inherit=True)
 
 
-def _probed(path: str) -> CodeType | None:
+def _words(code: CodeType) -> str:
+    """Its names and keys, without its prose."""
+    words: list[object] = []
+    for each in (code, *_inner_code(code)):
+        words += [*each.co_names, *each.co_varnames, *each.co_cellvars, *each.co_consts]
+    return f" {' '.join({each for each in words if isinstance(each, str) and each.isidentifier()})} ".lower()
+
+
+def _probed(path: str, usual: CodeType) -> CodeType | None:
     is_averaging = path.replace(os.sep, "/").endswith(AVERAGING)
     found = lines.Source(AVERAGING, is_own=False) if is_averaging else lines.source(path)
     is_progress_bar = found is not None and PROGRESS_BARS.search(found.name) is not None
@@ -67,7 +74,7 @@ def _probed(path: str) -> CodeType | None:
             source = file.read()
     except OSError:
         return None
-    is_wanted = found.is_own or is_averaging or is_progress_bar or TRAINING_WORDS.search(source)
+    is_wanted = found.is_own or is_averaging or is_progress_bar or TRAINING_WORDS.search(_words(usual))
     return compiled(source, path, is_progress_bar) if is_wanted or LASTING_COUNTER.search(source) else None
 
 
@@ -142,7 +149,8 @@ def install() -> None:
     usual = loader.get_code
 
     def get_code(self: importlib.machinery.SourceFileLoader, fullname: str) -> CodeType | None:
-        return _probed(self.get_filename(fullname)) or usual(self, fullname)
+        code = usual(self, fullname)
+        return code and (_probed(self.get_filename(fullname), code) or code)
 
     loader.get_code = get_code  # type: ignore[method-assign, assignment]
     vars(runpy)["compile"] = lambda source, path, _: compiled(source, path)

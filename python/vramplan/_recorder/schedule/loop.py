@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -35,6 +35,8 @@ class Habit:
     has_updated: bool = False
     has_skipped: bool = False
     has_been_left: bool = False
+    jumpy_sites: set[Site] = field(default_factory=set)
+    """Their numbers have gone up and down without ever counting, as those of the data do."""
     watched_leaks: set[str] = field(default_factory=set)
     supposed: set[Supposition] = field(default_factory=set)
     """Those that were tried since the last new peak."""
@@ -135,6 +137,8 @@ class Loop:
                 self._fruitful.update([self.index] if track.is_sparse else [])
             # What an event sets may show only in the next round.
             is_eventful = is_eventful or (was_wanted and track.event == self.index)
+            if track.is_jumpy and track.site:
+                self.habit.jumpy_sites.add(track.site)
         self._sampled.append(self.index)
         happened = [each for each in self.tracks.values() if isinstance(each, Periodic) and each.event == self.index]
         self._together.update(itertools.permutations(happened, 2) if len(happened) < 2 * MOST_RESTLESS_ROUNDS else ())
@@ -220,7 +224,8 @@ class Loop:
         return is_restless or not (self._awaits_second_sample() or self._has_surprise())
 
     def _has_surprise(self) -> bool:
-        return any(track.is_unsure(self.index) for track in self.tracks.values())
+        unsure = [track for track in self.tracks.values() if track.is_unsure(self.index)]
+        return any(track.has_counted or track.site not in self.habit.jumpy_sites for track in unsure)
 
     def _awaits_second_sample(self) -> bool:
         """Unless each round has sites of its own, as when each epoch makes a new loader."""
@@ -264,17 +269,19 @@ class Loop:
             return False
         return event in self._fruitful or event + 1 in self._fruitful or event in self._seen_once.values()
 
-    def forecasts(self) -> Iterator[int]:
+    def forecasts(self, is_held: Callable[[Site], bool]) -> Iterator[int]:
         """For each site, the next round in which something new happens there."""
         recent = self._sampled[-DORMANT_AFTER:][0]
         is_restless = self.rounds_since_skip > MOST_RESTLESS_ROUNDS
-        for track in self.tracks.values():
+        for key, track in list(self.tracks.items()):
             is_ignored = (track.stride == 1 and track.last.round < recent) or (is_restless and track.is_erratic)
             track.expected = None if is_ignored else track.news(self.index, self._is_fruitful(track.event))
             is_nagging = (
                 is_restless and not track.is_moving and (track.expected or 0) < self.index + MOST_RESTLESS_ROUNDS
             )
-            if track.expected is not None and not (is_nagging and not track.is_counted):
+            if track.expected is not None and is_held(track.site):
+                del self.tracks[key]
+            elif track.expected is not None and not (is_nagging and not track.is_counted):
                 yield track.expected
 
     def coincidence(self) -> int | None:

@@ -79,6 +79,8 @@ class Metrics:
         """Those that have really run, and the highest so far. The clock keeps both up."""
         self.left_alone: frozenset[str] = frozenset()
         self.last_gate: Site = ""
+        self.held: set[Site] = set()
+        """The exits that are known to be made up. Their numbers are no longer followed."""
         self._exits: set[Site] = set()
         self._read_lines: set[Line] = set()
         self._fractions: dict[Site, Fractions] = {}
@@ -157,7 +159,9 @@ class Metrics:
         return outcome
 
     def is_held(self, site: Site) -> bool:
-        return site in self._exits and self.is_made_up(site)
+        if site in self._exits and self.is_made_up(site):
+            self.held.add(site)
+        return site in self.held
 
     def exit(self, site: Site, outcome: bool, goes_on: bool, loop: Site | None) -> bool:
         here = self._here
@@ -170,7 +174,7 @@ class Metrics:
             here.round.occurrence(site)
             if here.round.visits[site] > MOST_HOLDS_IN_A_ROUND:
                 return outcome
-        if not self.is_made_up(site):
+        if not self.is_held(site):
             return outcome
         self._turns.pop(site, None)
         return goes_on

@@ -110,6 +110,8 @@ class Probes:
         self.clock: Clock | None = None
         """There is none until the program imports a framework."""
         self.last_unfreezing: Site = ""
+        self.lowered_batch: tuple[int, int] | None = None
+        """What the program has last lowered a batch to, and what it was."""
         self._iterators = sources.Iterators(self.here).by_identity
         self._tables = tables.Tables(self.here)
         self._counting_tensors: set[int] = set()
@@ -170,6 +172,7 @@ class Probes:
         round_ = self.here.round
         if (
             round_ is not None
+            and site not in self.metrics.held
             and (one := self._number(left)) is not None
             and (other := self._number(right)) is not None
         ):
@@ -376,6 +379,17 @@ class Probes:
         """Skipped rounds take as long as those that ran, so that what is done every hour is reached."""
         clock = self.clock
         return (lambda: function() + clock.seconds_skipped) if clock is not None and function in TIMERS else function
+
+    def least(self, site: Site, function: Callable[..., object], batch_at: int) -> Callable[..., object]:
+        """`min`, as in `batch = min(batch, len(data))`."""
+
+        def least(*args: object) -> object:
+            found, batch = function(*args), args[batch_at]
+            if isinstance(found, int) and isinstance(batch, int) and found < batch:
+                self.lowered_batch = found, batch
+            return found
+
+        return least
 
     def sets_trainable(self, site: Site, item: Item) -> Item:
         # A trainer may turn a network's gradients on and off around each step.

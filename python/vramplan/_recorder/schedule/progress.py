@@ -66,7 +66,7 @@ class Counts:
 
 class Progress:
     def __init__(self, ledger: Ledger, probes: Probes, options: Options) -> None:
-        self.ledger, self._probes = ledger, probes
+        self.ledger, self.probes = ledger, probes
         self.clock = probes.clock = Clock(ledger, probes.here, probes.metrics, options)
         self.clock.on_measure, self.clock.on_close = self._end_stretch, self._end_pass
         self.counts = Counts()
@@ -115,7 +115,7 @@ class Progress:
             # Counters catch up at their next increment, which for these may be some way off.
             stretch.step = self.clock.steps + self._owed("steps")
             stretch.loop, stretch.epoch = loop, self.epoch
-            stretch.unfreezing_line = lines.of_site(self._probes.last_unfreezing)
+            stretch.unfreezing_line = lines.of_site(self.probes.last_unfreezing)
             stretch.gate_line = lines.of_site(self.clock.metrics.last_gate)
         return stretch
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import TypeVar, cast
 
 from . import draws, exits, lines
-from .flows import Located, last_name, site_of
+from .flows import Located, last_name, site_of, variable_name
 
 PROBES = "__vramplan__"
 TESTS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq)
@@ -26,6 +26,7 @@ COMPILERS = re.compile(r"jit|vectorize|script|kernel|autotune|stencil|cfunc")
 DISPLAYS = re.compile(r"progress_?bar|(print|show)_?progress|format_|time_?since|as_?minutes|(^|_)eta($|_)", re.I)
 """Such a function only spells numbers, and its many tests of them would hold up every skip."""
 INTROSPECTION = frozenset({"getattr", "hasattr", "isinstance", "issubclass"})
+BATCH = re.compile(r"batch_?(size)?$|(^|_)bs$", re.I)
 BROAD_ERRORS = frozenset({"BaseException", "Exception", "RuntimeError"})
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 Node = TypeVar("Node", bound=ast.AST)
@@ -322,6 +323,7 @@ class Rewriter:
             node.args = [self._gathered("generated", first), *map(self.visit, node.args[1:])]
             return node
         is_scaled = isinstance(first, ast.BinOp) and isinstance(first.op, (ast.Div, ast.Mult)) and len(node.args) == 1
+        given = list(node.args)
         self._descend(node)
         is_method = isinstance(node.func, ast.Attribute)
         if name in ITERATORS:
@@ -333,6 +335,9 @@ class Rewriter:
             return node
         elif name == "exec" and not is_method and first is not None and not isinstance(first, ast.Starred):
             node.args[0] = self._probe("code", node, node.args[0])
+            return node
+        elif name == "min" and len(node.args) == 2 and not node.keywords and (at := _batch_among(given)) is not None:
+            node.func = self._probe("least", node, node.func, at)
             return node
         elif name == "compile" and not is_method:
             method = "compiler"
@@ -352,6 +357,12 @@ class Rewriter:
             return node
         node.func = self._probe(method, node, node.func)
         return node
+
+
+def _batch_among(arguments: Sequence[ast.expr]) -> int | None:
+    if any(isinstance(each, ast.Starred) for each in arguments):
+        return None
+    return next((at for at, each in enumerate(arguments) if BATCH.search(variable_name(each))), None)
 
 
 def _is_key(node: ast.expr) -> bool:

@@ -48,7 +48,7 @@ class Track:
         self.stride = 0
         """The site is reached in every so many rounds."""
         self._surprises = self._approaches = self._reversals = self._jolts = 0
-        self._has_counted = False
+        self.has_counted = False
         self._changes: deque[tuple[int, float]] = deque(maxlen=MOST_VISITS)
         self.event: int | None = None
         """The last round in which something happened here."""
@@ -80,7 +80,7 @@ class Track:
         self._surprises += self._is_surprised
         # A counter that is set back is off its line for two rounds, as a round's lowest and highest value part.
         self._jolts = 0 if agrees else self._jolts + 1
-        self._has_counted = self._has_counted or (agrees and any(slopes))
+        self.has_counted = self.has_counted or (agrees and any(slopes))
         self.is_confirmed = agrees or is_repeat
         self.is_straight = self.is_confirmed or self.slopes is None
         self.slopes, self._latest_slopes = slopes if self.is_straight else self.slopes, slopes
@@ -113,6 +113,10 @@ class Track:
         return isinstance(self.last.high, int) and not self._reversals
 
     @property
+    def is_jumpy(self) -> bool:
+        return self._reversals > 0 and not self.has_counted
+
+    @property
     def is_erratic(self) -> bool:
         return self._surprises > MOST_SURPRISES
 
@@ -135,7 +139,7 @@ class Track:
 
     def is_unsure(self, now: int) -> bool:
         """Whether one more round would tell a new course from a jolt."""
-        is_jolted = self._has_counted and 0 < self._jolts <= 2 and self._surprises <= 2 * MOST_VISITS
+        is_jolted = self.has_counted and 0 < self._jolts <= 2 and self._surprises <= 2 * MOST_VISITS
         return self.last.round == now - 1 and (is_jolted or (self._is_surprised and self._surprises == 1))
 
     def news(self, now: int, is_fruitful: bool) -> int | None:

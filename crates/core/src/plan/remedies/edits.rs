@@ -21,6 +21,14 @@ fn by_switch(change: &Change, trainer: Trainer) -> Option<String> {
         (Lightning, Change::AccumulatedBatch { batch, steps }) => {
             format!("Trainer(accumulate_grad_batches={steps}), DataLoader(..., batch_size={batch})")
         }
+        (Lightning, Change::MoreCards { cards, batch }) => {
+            format!(r#"Trainer(devices={cards}, strategy="ddp"), DataLoader(..., batch_size={batch})"#)
+        }
+        (Transformers, Change::MoreCards { cards, batch }) => {
+            format!("TrainingArguments(per_device_train_batch_size={batch}), under torchrun --nproc-per-node {cards}")
+        }
+        // Its batch is that of all cards together.
+        (Ultralytics, Change::MoreCards { cards, .. }) => format!("model.train(device=list(range({cards})))"),
         (Transformers, Change::Precision(Precision::AmpFp16)) => "TrainingArguments(fp16=True)".to_owned(),
         (Transformers, Change::Precision(Precision::AmpBf16)) => "TrainingArguments(bf16=True)".to_owned(),
         (Transformers, Change::AccumulatedBatch { batch, steps }) => {
@@ -70,6 +78,21 @@ fn by_hand(change: &Change, levers: &Levers, step: &Step) -> Option<Vec<(String,
                 at_backward("with a GradScaler, which also steps the optimizer"),
             ),
         ],
+        Change::MoreCards { cards, batch } if step.facts.ranks.count.is_some() => {
+            let (code, place) = batch_of(&levers.training_loader, *batch);
+            vec![(code, format!("{place}; start {cards} ranks"))]
+        }
+        Change::MoreCards { cards, batch } => {
+            let (code, place) = batch_of(&levers.training_loader, *batch);
+            let launch = format!("start it with torchrun --nproc-per-node {cards}, each rank on its own card");
+            vec![
+                (code, format!("{place}, with a DistributedSampler")),
+                (
+                    r#"torch.distributed.init_process_group("nccl"); model = DistributedDataParallel(model)"#.to_owned(),
+                    format!("before {}; {launch}", levers.optimizer_line),
+                ),
+            ]
+        }
         Change::FusedOptimizer => {
             vec![("fused=True".to_owned(), format!("for the optimizer at {}", levers.optimizer_line))]
         }

@@ -13,6 +13,8 @@ use crate::workload::{Levers, WasteRule};
 
 /// The share of the usable memory that a smaller batch aims for, as the allocator wastes some.
 const AIM: f64 = 0.9;
+/// Machines come with these many cards.
+const CARD_FACTORS: [u64; 3] = [2, 4, 8];
 /// A batch that does not fit is halved this often.
 const MOST_HALVINGS: usize = 1;
 /// Changes are added to a combination this often, as each may move the failure to another stage.
@@ -21,12 +23,13 @@ const MOST_ADDITIONS: usize = 3;
 impl Planner<'_> {
     pub(super) fn program_remedies(&self, run: &Run, outcome: &Outcome, levers: &Levers) -> Vec<Remedy> {
         let tried = |proposal: Proposal| self.tried(run, outcome, levers, proposal);
-        let first = self.proposals(run, outcome, levers);
+        let mut first = self.proposals(run, outcome, levers);
+        first.extend(self.more_cards(run, outcome, levers));
         let (mut remedies, proposals): (Vec<_>, Vec<_>) = first.into_par_iter().filter_map(tried).unzip();
         let is_solved = |remedies: &[Remedy]| remedies.iter().any(|remedy| remedy.verdict == Verdict::Fits);
         if !is_solved(&remedies) {
-            let mut by_saving: Vec<_> =
-                remedies.iter().zip(proposals).filter(|(remedy, _)| remedy.saving.0 > 0).collect();
+            let mut by_saving: Vec<_> = remedies.iter().zip(proposals).collect();
+            by_saving.retain(|(remedy, proposal)| remedy.saving.0 > 0 && proposal.setting != Setting::Cards);
             by_saving.sort_by_key(|(remedy, proposal)| {
                 (proposal.setting == Setting::Batch, std::cmp::Reverse(remedy.saving))
             });
@@ -116,6 +119,22 @@ impl Planner<'_> {
             Some(Proposal { setting, change, code })
         };
         changes.into_iter().filter_map(proposal).collect()
+    }
+
+    /// The fewest that share the batch evenly. A program that splits its work among cards by itself gets no more.
+    fn more_cards(&self, run: &Run, outcome: &Outcome, levers: &Levers) -> Option<Proposal> {
+        let step = &outcome.step;
+        let in_validation = step.trace.activity_at(outcome.replay.peak_event).phase == Phase::Validation;
+        let has_one_card = outcome.other_parts.iter().all(|other| other.device == step.device);
+        if step.recipe.mode != Mode::Train || in_validation || !has_one_card {
+            return None;
+        }
+        let given = run.batch.or(levers.training_loader.as_ref().map(|loader| loader.batch))?;
+        let most = (given as f64 * self.share_that_fits(outcome, true)) as u64;
+        let factor = CARD_FACTORS.into_iter().find(|&factor| given.is_multiple_of(factor) && given / factor <= most)?;
+        let ranks = step.facts.ranks.count.map_or(1, u64::from);
+        let change = Change::MoreCards { cards: ranks.saturating_mul(factor), batch: given / factor };
+        Some(Proposal { setting: Setting::Cards, code: edits::of(&change, levers, step)?, change })
     }
 
     /// Whether validation is likely to take its batch from the command's.

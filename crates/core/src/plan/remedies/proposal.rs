@@ -94,7 +94,7 @@ impl Proposer<'_> {
             Setting::Batch | Setting::Accumulation => self.batch(run)?,
             Setting::Checkpoints if is_training => self.checkpoints(run)?,
             Setting::Optimizer if is_training => self.optimizer(run)?,
-            Setting::Checkpoints | Setting::Optimizer | Setting::ValidationGraph => None,
+            Setting::Checkpoints | Setting::Cards | Setting::Optimizer | Setting::ValidationGraph => None,
             Setting::Size => self.size(run)?,
         })
     }

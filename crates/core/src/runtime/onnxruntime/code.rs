@@ -24,6 +24,7 @@ pub(super) fn of(change: &Change, changed: &Run) -> Option<String> {
         | Change::StreamData
         | Change::FusedOptimizer
         | Change::Compile
+        | Change::MoreCards { .. }
         | Change::ValidationWithoutGraph
         | Change::ValidationBatch(_)
         | Change::AccumulatedBatch { .. }

@@ -13,6 +13,7 @@ pub(super) fn of(change: &Change, changed: &Run) -> Option<String> {
         Change::FusedOptimizer | Change::Optimizer(_) => optimizer(changed)?,
         Change::ValidationBatch(batch) => format!("DataLoader(validation_set, batch_size={batch})"),
         Change::Precision(lower) => precision(*lower)?.to_owned(),
+        Change::MoreCards { .. } => "model = DistributedDataParallel(model)".to_owned(),
         Change::Compile => "model = torch.compile(model)  # for each network that is trained".to_owned(),
         Change::Batch(batch) => format!("DataLoader(data, batch_size={batch})"),
         Change::AccumulatedBatch { batch, steps } => {

@@ -12,7 +12,7 @@ pub(super) fn of(change: &Change, changed: &Run) -> Option<String> {
         Change::StreamData => {
             r#"with tf.device("CPU"): data = tf.data.Dataset.from_tensor_slices((x, y)).batch(batch_size)"#.to_owned()
         }
-        Change::Compile | Change::ValidationWithoutGraph => return None,
+        Change::Compile | Change::MoreCards { .. } | Change::ValidationWithoutGraph => return None,
         Change::FusedOptimizer | Change::Optimizer(_) => optimizer(changed)?,
         Change::ValidationBatch(batch) => format!("model.fit(..., validation_batch_size={batch})"),
         Change::Batch(batch) => format!("model.fit(..., batch_size={batch})"),

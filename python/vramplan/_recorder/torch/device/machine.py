@@ -18,6 +18,7 @@ from ...ledger import ANY_CAPABILITY, Block, Choice, Ledger, Operation
 from ..private import RELEASE, is_meta
 from . import memory, recipes, values
 from .memory import Storage
+from .reader import Reader
 
 ALLOCATOR_SETTING = re.compile(r"(\w+):(\[[^\]]*\]|[^,]*)")
 FIRST_WITH_COMMON_VARIABLE = (2, 9)
@@ -52,7 +53,7 @@ class Device:
         self.on_made_up_read: Callable[[], None] = lambda: None
         self.disguises: dict[str, object] = {}
         """The attributes of `Tensor` that make a meta tensor answer to "cuda", with those that they replace."""
-        self._reader = values.Reader()
+        self._reader = Reader()
         self._libraries: list[Library] = []
 
     def start(self) -> None:

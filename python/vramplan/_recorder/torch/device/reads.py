@@ -14,10 +14,11 @@ from .. import private
 from ..private import Op
 from . import recipes, values
 from .machine import Device
+from .reader import call_on_cpu
 from .shapes import dense
 from .values import Args, Kwargs, Trust, Value
 
-MOST_BOXES_AT_ONCE = 2000
+MOST_BOXES_COMPARED = 500
 MASKS = (torch.bool, torch.uint8)
 Indices = Sequence[Optional[Tensor]]
 
@@ -66,7 +67,7 @@ class Reads:
         operands = values.mapped(self.device.read, args)
         if is_mutable:
             operands = values.mapped(lambda each: each.clone() if isinstance(each, Tensor) else each, operands)
-        result = values.call_on_cpu(function or op, operands, values.mapped(self.device.read, kwargs))
+        result = call_on_cpu(function or op, operands, values.mapped(self.device.read, kwargs))
         trust = max(map(recipes.trust_of, values.tensors_in(args)), default=Trust.REAL)
         if is_mutable:
             return Answer(None if result is None else kwargs.get("out", args[0]))
@@ -131,12 +132,13 @@ class Reads:
         return Answer(dense([count], args[0].dtype), None, ((count, len(shape)),))
 
     def _nms(self, op: Op, operation: Operation, args: Args, kwargs: Kwargs) -> Answer:
-        def in_groups(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
-            """The CPU would take seconds over each image's made-up boxes. This keeps a few more of them."""
-            groups = scores.argsort(descending=True).split(MOST_BOXES_AT_ONCE)
-            return torch.cat([group[op(boxes[group].float(), scores[group].float(), threshold)] for group in groups])
+        def among_the_best(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
+            """The CPU would take seconds over each image's made-up boxes. Those with low scores are all kept."""
+            best, rest = scores.argsort(descending=True).tensor_split([MOST_BOXES_COMPARED])
+            return torch.cat([best[op(boxes[best].float(), scores[best].float(), threshold)], rest])
 
-        return self.on_cpu(op, operation, args, kwargs, in_groups if recipes.trust_of(args[0]) and len(args[0]) else op)
+        is_made_up = recipes.trust_of(args[0]) and len(args[0])
+        return self.on_cpu(op, operation, args, kwargs, among_the_best if is_made_up else op)
 
     def _repeat_interleave(self, op: Op, operation: Operation, args: Args, kwargs: Kwargs) -> Answer | None:
         return self.on_cpu(op, operation, args, kwargs) if kwargs.get("output_size") is None else None

@@ -28,6 +28,7 @@ COPIES = frozenset({"clone", "_to_copy"})
 SAMPLED_ELEMENTS = 16
 MOST_MULTIPLICATIONS = 2 * 10**9
 MANY_ELEMENTS = 1 << 20
+MANY_SORTED = 1 << 17
 FEW_ELEMENTS = 1 << 12
 
 
@@ -158,6 +159,11 @@ def _with_blank(
     return function(torch.empty(shape, dtype=dtype, device="cpu"), *args, **kwargs)
 
 
+def _in_order(shape: Sequence[int], axis: int) -> Tensor:
+    ranks = torch.arange(shape[axis], device="cpu")
+    return ranks.view(-1, *[1] * (len(shape) - 1 - axis % len(shape))).expand(shape)
+
+
 def for_results(
     op: Callable[..., object], name: str, args: Args, kwargs: Kwargs, operands: list[Tensor], results: list[Tensor]
 ) -> list[Value]:
@@ -173,6 +179,10 @@ def for_results(
     reason = _reason_to_make_up(name, operands, results, trusts)
     if reason is not None:
         return [values.made_up(reason, seed + at) for at in range(len(results))]
+    if name == "sort" and operands[0].numel() > MANY_SORTED and _is_noise(operands[0]):
+        # Noise is in no order, so any will do, and what takes the best few of it need not compute it all.
+        ranks = _recipe(_in_order, (results[1].shape, args[1] if args[1:] else kwargs.get("dim", -1)), {}, False)
+        return [values.made_up(seed=seed), values.result_of(ranks, results[1], Trust.MADE_UP, seed + 1)]
     if name in ("_softmax", "_log_softmax") and args[2]:
         # The CPU has no kernel from fp16 to fp32.
         op, args = getattr(torch, name[1:]), (args[0], args[1], torch.float32)
@@ -193,8 +203,12 @@ def after_write(op: Callable[..., object], name: str, args: Args, kwargs: Kwargs
     seed = seed_of(operands[1]) if name == "copy_" and not storage.value.seed else _seed(op, name, args, operands)
     trusts = [trust_of(each) for each in operands]
     reason = _reason_to_make_up(name, operands, [target], trusts)
-    if storage.block is not None and storage.block.kind == "weight" and is_large_weight(target):
+    is_weight = storage.block is not None and storage.block.kind == "weight"
+    if is_weight and is_large_weight(target):
         reason = Trust.MADE_UP
+    if is_weight and storage.value.seed:
+        # An update leaves a network's made-up outputs as they were, so that nothing need be computed from them twice.
+        seed = storage.value.seed
     if reason is None and size > LARGEST_COMPUTED:
         reason = Trust.TOO_LARGE
     if reason is None:

@@ -23,6 +23,9 @@ FIRST_BUCKET_BYTES, BUCKET_MIB = MIB, 25
 """torch/csrc/distributed/c10d/reducer.hpp."""
 BROADCAST_BYTES, BROADCASTS_IN_FLIGHT = 250 * MIB, 2
 """`DistributedDataParallel.broadcast_bucket_size`, and `broadcast_coalesced` in c10d/comm.cpp."""
+USUAL_OPTIONS: dict[str, object] = dict.fromkeys(
+    ("bucket_cap_mb", "find_unused_parameters", "gradient_as_bucket_view", "static_graph")
+)
 
 
 def grouped(tensors: Iterable[Tensor], limits: Sequence[float]) -> list[list[Tensor]]:
@@ -50,7 +53,7 @@ class Reducer:
     """Holds the flat copies of the gradients. It builds them again once it has seen the order in which those come."""
 
     def __init__(self, device: Device, weights: list[Tensor], options: dict[str, object]) -> None:
-        self._device, self._weights = device, weights
+        self._device, self.weights = device, weights
         self._is_view = bool(options["gradient_as_bucket_view"])
         cap = options["bucket_cap_mb"]
         self._limits = [cap * MIB] if isinstance(cap, (int, float)) else [FIRST_BUCKET_BYTES, BUCKET_MIB * MIB]
@@ -81,7 +84,7 @@ class Reducer:
     def _rebuild_buckets(self) -> bool:
         if not self._order:
             return False
-        order = {**self._order, **{id(weight): weight for weight in self._weights}}
+        order = {**self._order, **{id(weight): weight for weight in self.weights}}
         self._order = None
         self._build(grouped(order.values(), self._limits))
         return True

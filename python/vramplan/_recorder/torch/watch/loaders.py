@@ -356,6 +356,15 @@ class Loaders:
             return Laps(lambda: Batches(self, loader, cast(Iterable[object], inner)))
         return Batches(self, loader, sampler)
 
+    def _restore_batch(self, loader: DataLoader[object]) -> None:
+        """A program that lowers its batch to the size of its data would hide that the data is only a sample."""
+        lowered, wanted = self.progress.probes.lowered_batch or (None, 0)
+        sampler = standard_sampler(loader)
+        if sampler is None or settings.WHOLE_DATA or lowered != length_of(loader.dataset):
+            return
+        if sampler.batch_size == lowered:
+            sampler.batch_size = wanted
+
     def install(self) -> None:
         replace(*private.MAKE_LOADER_ITERATOR, lambda loader: self._iterator(loader))
         replace(DataLoader, "__iter__", lambda loader: getattr(loader, private.MAKE_LOADER_ITERATOR[1])())
@@ -364,6 +373,7 @@ class Loaders:
         def build(original: Callable[..., None], loader: DataLoader[object], *args: object, **kwargs: object) -> None:
             original(loader, *args, **kwargs)
             self._lines[loader] = lines.current()
+            self._restore_batch(loader)
 
         @around(BatchSampler, "__len__")
         def count(original: Callable[[BatchSampler], int], sampler: BatchSampler) -> int:

@@ -6,17 +6,19 @@ import contextlib
 import copy
 import random
 import sys
+import time
 from collections.abc import Hashable, Iterator, Sequence
 
 import torch
-from torch.utils.data import DataLoader, Dataset, default_collate
+from torch.utils.data import DataLoader, Dataset, DistributedSampler, RandomSampler, default_collate
 
 from ...schedule.draws import Policy
 from ...schedule.position import Position
 from .. import private
 
 MOST_DISTINCT = 32
-"""Where samples are all alike in shape, a larger batch repeats these many."""
+"""Where samples are all alike in shape, a larger batch repeats these many, or as many as load in this time."""
+SECONDS_FOR_A_BATCH = 0.5
 
 
 @contextlib.contextmanager
@@ -47,6 +49,8 @@ class Samples:
         self.is_batched = loader.batch_sampler is not None
         self._has_workers, self._start_worker = loader.num_workers > 0, loader.worker_init_fn
         self.is_stacked = self._collate is default_collate
+        self._is_shuffled = isinstance(loader.sampler, (RandomSampler, DistributedSampler))
+        self._slow_samples: list[object] = []
 
     @contextlib.contextmanager
     def loading(self) -> Iterator[None]:
@@ -89,11 +93,25 @@ class Samples:
 
     def batch(self, indices: Sequence[object], may_repeat: bool) -> object:
         with self.loading():
-            if not may_repeat or len(indices) <= MOST_DISTINCT or hasattr(self._dataset, "__getitems__"):
+            if not may_repeat or hasattr(self._dataset, "__getitems__"):
                 return self._collated(self._several(indices))
-            distinct = self._several(indices[:MOST_DISTINCT])
-            repeats = (distinct[at % MOST_DISTINCT] for at in range(MOST_DISTINCT, len(indices)))
+            distinct = self._distinct(indices)
+            repeats = (distinct[at % len(distinct)] for at in range(len(distinct), len(indices)))
             return self._collated([*distinct, *(repeats if self.is_stacked else map(copy.deepcopy, repeats))])
+
+    def _distinct(self, indices: Sequence[object]) -> list[object]:
+        if self._slow_samples:
+            return copy.deepcopy(self._slow_samples[: len(indices)])
+        found, deadline = [], time.monotonic() + SECONDS_FOR_A_BATCH
+        for index in indices[:MOST_DISTINCT]:
+            found.append(self._dataset[index])
+            # Samples that are stacked cannot differ in shape.
+            if self.is_stacked and time.monotonic() > deadline:
+                break
+        # A worker has its own copy of the set, which the program cannot change during a pass.
+        if self._has_workers and self._is_shuffled and self.is_stacked and time.monotonic() > deadline:
+            self._slow_samples = copy.deepcopy(found)
+        return found
 
     def surveyed_batch(self, indices: Sequence[Hashable], policy: Policy | None) -> object:
         """Each sample as the survey saw it."""

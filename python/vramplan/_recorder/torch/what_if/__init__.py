@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from ... import settings
+from ..device import Device
 from ..watch import Watch
 from . import batches, calls, optimizers
 
 
-def install(watch: Watch) -> None:
+def install(device: Device, watch: Watch) -> None:
     imposed = settings.IMPOSED
     if imposed.batch is not None or imposed.val_batch is not None:
         batches.Batches(watch, imposed.batch, imposed.val_batch).install()
@@ -19,6 +20,8 @@ def install(watch: Watch) -> None:
         calls.impose_channels_last(watch)
     if imposed.val_no_grad:
         calls.impose_no_grad(watch)
+    if imposed.ddp:
+        calls.impose_ddp(device, watch)
     if imposed.accumulates:
         optimizers.keep_gradients()
     if imposed.fused_optimizer:

@@ -1,10 +1,11 @@
-"""What changes how a network is called: its precision, its layout, checkpoints, and validation without gradients."""
+"""What changes how a network is called: its precision, its layout, checkpoints, DDP, and validation without gradients."""
 
 from __future__ import annotations
 
 import fnmatch
 import functools
 import itertools
+import weakref
 from collections.abc import Callable, Sequence
 
 import torch
@@ -16,6 +17,8 @@ from torch.utils.checkpoint import checkpoint
 from ...patching import around
 from ...sandbox import lifeline
 from .. import private
+from ..device import Device, memory
+from ..distributed.ddp import USUAL_OPTIONS, Reducer
 from ..watch import Watch
 from ..watch.networks import Network
 
@@ -139,6 +142,25 @@ def impose_checkpoints(watch: Watch, patterns: Sequence[str]) -> None:
 
     _around_calls(watch, call, only_networks=False)
     watch.ending.checks.append(check)
+
+
+def impose_ddp(device: Device, watch: Watch) -> None:
+    """As one of several ranks, with each network that is trained in its own `DistributedDataParallel`."""
+    facts = device.ledger.facts
+    reducers: weakref.WeakKeyDictionary[Module, list[Reducer]] = weakref.WeakKeyDictionary()
+
+    def call(usual: Invoke, module: Module, *args: object, **kwargs: object) -> object:
+        if torch.is_grad_enabled() and module.training and "ddp" not in facts.features:
+            for reducer in reducers.get(module, ()):
+                reducer._rebuild_buckets()
+            taken = {id(weight) for owned in reducers.values() for reducer in owned for weight in reducer.weights}
+            trained = (each for each in module.parameters() if each.requires_grad and memory.is_on_card(each))
+            if weights := [each for each in trained if id(each) not in taken]:
+                reducers.setdefault(module, []).append(Reducer(device, weights, USUAL_OPTIONS))
+        return usual(module, *args, **kwargs)
+
+    facts.features.add("nccl")
+    _around_calls(watch, call)
 
 
 def impose_no_grad(watch: Watch) -> None:
