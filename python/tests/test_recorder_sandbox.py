@@ -196,7 +196,7 @@ def test_a_wrapper_that_unpacks_resets_the_path_and_trains_in_the_background(pro
 
 
 def test_a_network_on_the_card_can_be_exported(programs, results):
-    programs.require("onnxscript")
+    programs.require("onnxscript", "tensorboard")
     done = programs.run(TRAIN + """
 import onnx
 batch = torch.zeros(1, 8).cuda()
@@ -204,8 +204,22 @@ torch.export.save(torch.export.export(model, (batch,)), "net.pt2")
 for dynamo in (False, True):
     torch.onnx.export(model, (batch,), "net.onnx", dynamo=dynamo)
     print("exported", onnx.load("net.onnx").graph.node[0].op_type)
+from torch.utils.tensorboard import SummaryWriter
+SummaryWriter().add_graph(model, batch)
 """, "--gpu", "t4")  # fmt: skip
     assert done.returncode == 0 and done.stderr.count("exported Gemm") == 2, done.stderr
+
+
+def test_a_network_on_the_card_can_be_saved_as_torchscript(programs, results):
+    if subprocess.run([programs.python, "-c", "from torch.jit import script"], capture_output=True).returncode:
+        pytest.skip("this PyTorch has no TorchScript")
+    done = programs.run(TRAIN + """
+batch = torch.zeros(1, 8).cuda()
+torch.jit.trace(model, batch).save("traced.pt")
+torch.jit.save(torch.jit.script(model), "scripted.pt")
+print("loaded", *(torch.jit.load(path)(batch).device for path in ("traced.pt", "scripted.pt")))
+""", "--gpu", "t4")  # fmt: skip
+    assert done.returncode == 0 and "loaded cuda:0 cuda:0" in done.stderr, done.stderr
 
 
 def test_checkpoints_are_contained_and_can_be_read_back(programs, results):

@@ -22,6 +22,8 @@ const WRAPPERS: [&str; 6] = [
     "BrokenProcessPool",
     "InstantiationException",
 ];
+const FAULT_OF_THE_CARD: &str =
+    "if it works on a real card, the pretend card is the cause, which is a fault of vramplan's";
 const FEW_FILES: &str = "about ten files are enough, laid out as the program expects, if the largest is among them";
 
 fn pattern(text: &str) -> Regex {
@@ -135,12 +137,15 @@ impl Evidence {
                 .as_ref()
                 .map(|python| format!("it ran with {python}; install what it needs there, or use another Python"));
         }
+        if PRETENCE.is_match(error) && !error.contains("meta") {
+            return Some(FAULT_OF_THE_CARD.to_owned());
+        }
         if error.contains("invalid device ordinal")
             || (self.has_counted_cards && CARDS.is_match(error) && !PRETENCE.is_match(error))
         {
             return Some("--gpus says how many cards the machine has".to_owned());
         }
-        if NO_DATA.is_match(error) && !error.contains("command not found") {
+        if NO_DATA.is_match(error) && !error.contains("command not found") && !error.contains("can't open file") {
             let path = self
                 .missing
                 .iter()
@@ -151,9 +156,7 @@ impl Evidence {
             return Some(format!("{what} {FEW_FILES}"));
         }
         let is_the_cards = PRETENCE.is_match(error) || (*ends_in_recorder && !error.starts_with("RuntimeError"));
-        is_the_cards.then(|| {
-            "if it works on a real card, the pretend card is the cause, which is a fault of vramplan's".to_owned()
-        })
+        is_the_cards.then(|| FAULT_OF_THE_CARD.to_owned())
     }
 }
 
@@ -245,6 +248,13 @@ subprocess.CalledProcessError: Command 'x' returned non-zero exit status 1.
             said.contains("(exit status: 1), after it said: train.py: error: unrecognized arguments: -x"),
             "{said}"
         );
+    }
+
+    #[test]
+    fn a_missing_script_or_driver_is_not_taken_for_missing_data() {
+        for line in ["python: can't open file 'a.py': [Errno 2] No such file or directory", "Found no NVIDIA driver "] {
+            assert!(!said(line, None, &["data"]).contains("its data"), "{line}");
+        }
     }
 
     #[test]

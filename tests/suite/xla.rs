@@ -16,7 +16,7 @@ fn fixture(name: &str) -> Option<String> {
 /// Those that the file's last layer does not show.
 fn loss_of(name: &str) -> &'static str {
     match name {
-        "autoencoder" => "--loss mse",
+        "autoencoder" | "hourglass" => "--loss mse",
         "super_resolution" => "--loss l1",
         "speech_net" => "--loss ctc",
         _ => "",

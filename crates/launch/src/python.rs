@@ -31,6 +31,10 @@ fn is_for_exporting(name: &str) -> bool {
 }
 
 fn unpack(folder: &Path, place_of: impl Fn(&str) -> Option<String>) -> io::Result<()> {
+    // A debug build reads them from its checkout.
+    if Sources::iter().next().is_none() {
+        return Err(io::Error::other("this debug build has lost the checkout that it was built in; build it again"));
+    }
     for name in Sources::iter() {
         let Some(path) = place_of(&name).map(|place| folder.join(place)) else { continue };
         fs::create_dir_all(path.parent().unwrap_or(folder))?;

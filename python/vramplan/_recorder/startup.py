@@ -73,7 +73,7 @@ def _install_card(torch: Any, probes: Probes) -> None:
         lifeline.refuse(f"recording needs PyTorch {oldest} or later, and {sys.executable} has {torch.__version__}")
     from .integrations import lightning, nnunet, ultralytics
     from .ledger import Ledger
-    from .torch import compile, device, distributed, exporters, watch, what_if
+    from .torch import compile, device, distributed, exporters, torchscript, watch, what_if
 
     torch.manual_seed(0)
     machine = device.install(Ledger(MOST_CARDS), Cards())
@@ -82,6 +82,7 @@ def _install_card(torch: Any, probes: Probes) -> None:
     compile.install(machine, watching)
     distributed.install(machine)
     exporters.install()
+    torchscript.install()
     lightning.install(machine.cards)
     nnunet.install(probes.here)
     ultralytics.install(machine.cards)

@@ -69,16 +69,20 @@ impl Planner<'_> {
             _ => self.workload.extent(&batches.run(batch + 1)).err().map(|error| error.message().to_owned()),
         };
         let run = batches.run(batch);
-        let outcome = self.outcome(&run)?;
-        let mut check = self.diagnosis(&run, &outcome);
-        self.add_object_limit(&mut check, &run, &outcome)?;
-        Ok(LargestBatch {
-            batch,
-            multiple_of_8: first_that_fits(&mut (1..=batch / 8).rev().map(|eighth| eighth * 8))?,
-            power_of_two: first_that_fits(&mut (0..=batch.ilog2()).rev().map(|exponent| 1 << exponent))?,
-            accumulation: None,
-            bound,
-            check,
-        })
+        let report = || -> Result<Report> {
+            let outcome = self.outcome(&run)?;
+            let mut check = self.diagnosis(&run, &outcome);
+            self.add_object_limit(&mut check, &run, &outcome)?;
+            Ok(check)
+        };
+        let friendly = || -> Result<_> {
+            let eighth = first_that_fits(&mut (1..=batch / 8).rev().map(|eighth| eighth * 8))?;
+            let mut powers = (0..=batch.ilog2()).rev().map(|exponent| 1 << exponent);
+            let is_power = eighth.is_some_and(u64::is_power_of_two);
+            Ok((eighth, if is_power { eighth } else { first_that_fits(&mut powers)? }))
+        };
+        let (check, friendly) = rayon::join(report, friendly);
+        let (multiple_of_8, power_of_two) = friendly?;
+        Ok(LargestBatch { batch, multiple_of_8, power_of_two, accumulation: None, bound, check: check? })
     }
 }

@@ -147,11 +147,12 @@ impl Planner<'_> {
         self.for_part(step).shortfall(run, step, &mut Replays::new(&step.trace, self.allocator(run, step))).is_none()
     }
 
-    /// The same as [`Self::fits`], for a caller that has [`Self::under_other_readings`] already.
+    /// The same as [`Self::fits`], for a caller that has [`Self::under_other_readings`] already. That is the likelier
+    /// to fail, so it goes first.
     pub(super) fn both_fit(&self, run: &Run, step: &Step, other: Option<&(Run, Step)>) -> bool {
         let mut replays = Replays::new(&step.trace, self.allocator(run, step));
-        self.for_part(step).own_shortfall(run, step, &mut replays).is_none()
-            && other.is_none_or(|(run, step)| self.fits(run, step))
+        other.is_none_or(|(run, step)| self.fits(run, step))
+            && self.for_part(step).own_shortfall(run, step, &mut replays).is_none()
     }
 
     /// What is left of the capacity with the margin kept free.

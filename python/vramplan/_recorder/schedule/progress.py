@@ -126,7 +126,8 @@ class Progress:
     def _end_pass(self, done: Pass) -> None:
         # With few batches, several epochs may be summed for one step.
         self._stepping_loops.update([done.site] if done.updates else [])
-        if done.site in self._stepping_loops and (done.fetches or done.rounds >= FEWEST_STEPS_IN_AN_EPOCH):
+        is_training = done.site in self._stepping_loops and (done.has_trained or done.updates)
+        if is_training and (done.fetches or done.rounds >= FEWEST_STEPS_IN_AN_EPOCH):
             self.epochs += 1 + int(self.clock.here.advance("epochs", "", self.epochs, 1))
         if done.calls and not done.has_trained and not done.has_calls_in_training and done.end is not None:
             self.validations.append((done.start, done.end))

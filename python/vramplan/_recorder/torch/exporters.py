@@ -1,4 +1,4 @@
-"""`torch.export` and the ONNX exporters, which trace with tensors of their own. They get a copy on the CPU."""
+"""What traces a network. `torch.export` and the ONNX exporters use tensors of their own, and get a copy on the CPU."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from types import ModuleType
 
 from torch import Tensor, nn
 
-from ..patching import after_import, around
+from ..patching import after_import, around, replace
 from . import private
 from .device import memory
 
@@ -69,6 +69,18 @@ def _patch_export(module: ModuleType) -> None:
     around(module, "export")(_export_on_cpu)
 
 
+def _patch_tensorboard(writer: ModuleType) -> None:
+    def add_graph(_: object, model: nn.Module, input_to_model: object = None, *args: object, **kwargs: object) -> None:
+        """It would trace the network with TorchScript, which is off."""
+        if input_to_model is not None:
+            inputs = tuple(input_to_model) if isinstance(input_to_model, list) else input_to_model
+            _run_as_tracer_does(model, inputs, None)
+
+    replace(writer.SummaryWriter, "add_graph", add_graph)
+
+
 def install() -> None:
     after_import("torch.export", _patch_export)
     after_import("torch.onnx", _patch_onnx)
+    after_import("torch.utils.tensorboard.writer", _patch_tensorboard)
+    after_import("tensorboardX.writer", _patch_tensorboard)

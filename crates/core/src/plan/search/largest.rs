@@ -6,6 +6,8 @@
 
 use std::collections::BTreeMap;
 
+use rayon::prelude::*;
+
 use crate::error::{Error, ErrorKind, Result};
 use crate::plan::holdings::Part;
 use crate::plan::planner::Planner;
@@ -17,11 +19,13 @@ use crate::workload::{Gap, Step};
 const STRIDES_PER_CEILING: u64 = 128;
 /// The stride doubles each time that this many runs have failed.
 const FAILURES_PER_STRIDE: u64 = 64;
+/// The walk is seldom longer, and each run holds a trace.
+const MOST_AT_ONCE: usize = 4;
 /// The ceiling is usually found in two or three runs. After this many estimates the search only halves what is left.
 const MOST_ESTIMATES: usize = 12;
 
 /// Runs that differ in the volume of their input, numbered upwards from 1.
-pub(in crate::plan) trait Family {
+pub(in crate::plan) trait Family: Sync {
     fn run(&self, number: u64) -> Run;
     /// Proportional to the memory that the run's activations take.
     fn volume(&self, number: u64) -> f64;
@@ -29,7 +33,6 @@ pub(in crate::plan) trait Family {
 
 #[derive(Clone, Copy)]
 struct Probe {
-    fits: bool,
     /// The bytes to spare when the most is alive; negative if they overflow.
     spare: f64,
     /// A first estimate of the factor by which the input could grow before nothing is spare.
@@ -85,19 +88,19 @@ impl<F: Family> Search<'_, F> {
                 let other = room_of(other_run, other_step);
                 (spare, headroom) = (spare.min(other.0), headroom.min(other.1));
             }
-            Probe { fits: spare >= 0.0 && self.planner.both_fit(&run, &step, other.as_ref()), spare, headroom }
+            Probe { spare, headroom }
         });
         self.probes.insert(number, probe);
         Ok(probe)
     }
 
-    /// It is quicker than a probe, as a run that fails is not traced under its other reading.
     fn fits(&self, number: u64) -> Result<bool> {
-        if let Some(probe) = self.probes.get(&number) {
-            return Ok(probe.is_some_and(|probe| probe.fits));
+        if self.probes.get(&number).is_some_and(|probe| probe.is_none_or(|probe| probe.spare < 0.0)) {
+            return Ok(false);
         }
         let run = self.family.run(number);
-        Ok(self.whole_step(&run)?.is_some_and(|step| self.planner.fits(&run, &step)))
+        let fits = |step| self.planner.both_fit(&run, &step, self.planner.under_other_readings(&run, &step).as_ref());
+        Ok(self.whole_step(&run)?.is_some_and(fits))
     }
 
     fn whole_step(&self, run: &Run) -> Result<Option<Step>> {
@@ -146,18 +149,27 @@ impl<F: Family> Search<'_, F> {
     }
 
     fn walk_down(&self, ceiling: u64) -> Result<Option<u64>> {
-        let passed = self.probes.range(..=ceiling).rev().find(|(_, probe)| probe.is_some_and(|probe| probe.fits));
-        let floor = passed.map_or(1, |(&number, _)| number);
-        let (mut number, mut failed) = (ceiling, ceiling + 1);
         let (mut stride, mut failures) = ((ceiling / STRIDES_PER_CEILING).max(1), 0);
-        while !self.fits(number)? {
-            if number == floor {
-                return Ok(None);
-            }
+        let mut candidates = std::iter::successors(Some(ceiling), |&number| {
             failures += 1;
             stride <<= u32::from(failures % FAILURES_PER_STRIDE == 0);
-            (failed, number) = (number, number.saturating_sub(stride).max(floor));
-        }
+            (number > 1).then(|| number.saturating_sub(stride).max(1))
+        });
+        let mut failed = ceiling + 1;
+        let mut number = 'walk: loop {
+            // The answer is the first in order that fits, however many are tried at once.
+            let several: Vec<_> = candidates.by_ref().take(rayon::current_num_threads().min(MOST_AT_ONCE)).collect();
+            if several.is_empty() {
+                return Ok(None);
+            }
+            let verdicts: Vec<_> = several.par_iter().map(|&number| self.fits(number)).collect();
+            for (number, fits) in several.into_iter().zip(verdicts) {
+                if fits? {
+                    break 'walk number;
+                }
+                failed = number;
+            }
+        };
         while failed - number > 1 {
             let middle = number + (failed - number) / 2;
             (number, failed) = if self.fits(middle)? { (middle, failed) } else { (number, middle) };

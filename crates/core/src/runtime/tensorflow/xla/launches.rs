@@ -65,10 +65,10 @@ impl Launches {
             return;
         }
         // A loop of its own makes the copy too (`copy_fusion.cc`), but not one that has joined a forward reader.
-        let has_joined = readers
-            .iter()
-            .map(|reader| &self.instructions[reader.index()])
-            .any(|reader| reader.context.phase == Phase::Forward && reader.extent == original.elements);
+        // It can join only the first, as the others wait for that one.
+        let first = readers.iter().min().map(|reader| &self.instructions[reader.index()]);
+        let has_joined =
+            first.is_some_and(|reader| reader.context.phase == Phase::Forward && reader.extent == original.elements);
         let maker = self.makers[target.value].filter(|_| original.form == Form::Loop && !has_joined);
         let mut copy = Instruction::new(Form::Copy, &original.shape, original.dtype, original.context);
         copy.read(target);

@@ -33,6 +33,7 @@ pub(super) fn lower(schedule: &Schedule, settings: &Settings) -> Vec<Instruction
         zeros: FxHashMap::default(),
         copies: FxHashMap::default(),
         updates: FxHashMap::default(),
+        gelu_forms: gelus_before_norms(schedule),
     };
     for &id in &schedule.order {
         lowering.values[id] = lowering.operation(id);
@@ -44,6 +45,21 @@ pub(super) fn lower(schedule: &Schedule, settings: &Settings) -> Vec<Instruction
         lowering.tie_step_size();
     }
     lowering.instructions
+}
+
+/// A GELU that a norm reads is stored by the kernel of the norm's mean, and the backward pass works out its error
+/// function again. Any other keeps both.
+fn gelus_before_norms(schedule: &Schedule) -> FxHashMap<Id, Form> {
+    let (program, mut forms) = (&schedule.program, FxHashMap::default());
+    let means = schedule.order.iter().map(|&id| &program[id]).filter(|operation| operation.name == "Mean");
+    for &input in means.filter_map(|mean| mean.inputs.first()) {
+        let product = if program[input].name == "Cast" { program[input].inputs[0] } else { input };
+        let gate = program[product].inputs.iter().find(|&&factor| program[factor].name == "Erfc");
+        if let Some(&gate) = gate.filter(|_| program[product].context.phase == Phase::Forward) {
+            forms.extend([(gate, Form::Loop), (product, Form::CostlyLoop)]);
+        }
+    }
+    forms
 }
 
 /// What a call of cuDNN or cuBLAS can still take over from the operations after it.
@@ -69,6 +85,7 @@ struct Lowering<'a> {
     copies: FxHashMap<(Value, Dims), Value>,
     /// For a gradient, the one kernel that updates its weight and the weight's slots.
     updates: FxHashMap<Value, Value>,
+    gelu_forms: FxHashMap<Id, Form>,
 }
 
 impl Lowering<'_> {
@@ -88,7 +105,7 @@ impl Lowering<'_> {
             Kernel::Convolution(index, pass) => self.convolution(id, &self.program.convolutions[index as usize], pass),
             Kernel::MaxPoolGradient => self.max_pool_gradient(id),
             Kernel::Bilinear if operation.name == "ResizeBilinear" => self.add(Form::Loop, operation, Access::Stored),
-            Kernel::Bilinear => self.scatter(id, &[self.values[operation.inputs[0]]]),
+            Kernel::Bilinear => self.bilinear_gradient(id),
             Kernel::Copy | Kernel::LayoutCopy | Kernel::Pool | Kernel::AveragePoolGradient => self.movement(operation),
             Kernel::Opaque => self.opaque(id),
             Kernel::Library { scratch } => {
@@ -195,14 +212,11 @@ impl Lowering<'_> {
         if let Some(value) = self.absorbed(id) {
             return value;
         }
-        let form = if matches!(operation.name, "Erfc" | "Tanh" | "Pow" | "Elu" | "Softplus") {
-            Form::CostlyLoop
-        } else {
-            Form::Loop
-        };
-        let zeros =
-            matches!(operation.name, "Relu" | "ReluGrad" | "Relu6Grad" | "LeakyRelu" | "LeakyReluGrad" | "SelectV2")
-                .then(|| self.zeros(&operation.shape, operation.dtype, operation.context));
+        let is_costly = matches!(operation.name, "Erfc" | "Tanh" | "Pow" | "Elu" | "Softplus");
+        let usual = if is_costly { Form::CostlyLoop } else { Form::Loop };
+        let form = self.gelu_forms.get(&id).copied().unwrap_or(usual);
+        let zeros = matches!(operation.name, "Relu" | "ReluGrad" | "Relu6Grad" | "LeakyRelu" | "LeakyReluGrad")
+            .then(|| self.zeros(&operation.shape, operation.dtype, operation.context));
         let value = match (operation.name, &operation.inputs[..]) {
             // XLA simplifies `max(x, 0) > 0` to `x > 0`, so it is the input that a ReLU keeps.
             ("ReluGrad", &[gradient, output]) => self.masked(operation, gradient, self.program[output].inputs[0]),
@@ -239,13 +253,25 @@ impl Lowering<'_> {
     /// Lets the call before a sum or a ReLU do that too (`cudnn_fused_conv_rewriter.cc`, `gemm_rewriter.cc`).
     fn absorbed(&mut self, id: Id) -> Option<Value> {
         let operation = &self.program[id];
-        let is_sum = matches!(operation.name, "BiasAdd" | "AddV2" | "AddN") && operation.inputs.len() == 2;
+        let is_sum = matches!(operation.name, "BiasAdd" | "AddV2" | "AddN");
         if !is_sum && (operation.name != "Relu" || operation.trained && self.schedule.has_gradients) {
             return None;
         }
-        let is_open = |input: &Id| self.schedule.references[input] == 1 && self.epilogues.contains_key(input);
+        let is_long_sum = operation.inputs.len() > 2;
+        let is_open = |input: &Id| {
+            let can_add = |&epilogue| !is_long_sum || epilogue == Epilogue::ScatterTarget;
+            self.schedule.references[input] == 1 && self.epilogues.get(input).is_some_and(can_add)
+        };
         let call = operation.inputs.iter().copied().filter(is_open).max()?;
-        let other = operation.inputs.iter().find(|&&input| input != call).and_then(|input| self.values[input]);
+        let others = operation.inputs.iter().filter(|&&input| input != call).map(|input| self.values[input]);
+        let other = match others.collect::<Vec<_>>()[..] {
+            [] => None,
+            [other] => other,
+            ref others => {
+                let sum = Instruction::new(Form::Loop, &operation.shape, operation.dtype, operation.context);
+                Some(self.made(sum, others, Access::Aligned))
+            }
+        };
         let (epilogue, old) = (self.epilogues[&call], self.values[call]?);
         let is_whole = other.is_some_and(|other| self.instructions[other].elements == operation.elements);
         if self.instructions[old].elements != operation.elements || (epilogue == Epilogue::ScatterTarget && !is_whole) {

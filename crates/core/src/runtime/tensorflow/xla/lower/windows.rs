@@ -1,4 +1,4 @@
-//! Convolutions and pooling gradients, with the copies that they need.
+//! Convolutions, and the gradients of pooling and resizing, with the copies that they need.
 
 use super::{Epilogue, Lowering, temporary};
 use crate::kernels::cudnn::Pass;
@@ -27,6 +27,15 @@ impl Lowering<'_> {
             gradient = Some(self.made(copy, &[gradient], Access::Rearranged));
         }
         self.scatter(id, &[gradient, Some(indices)])
+    }
+
+    /// The scatter takes the gradient with its spatial axes first (`scatter_simplifier.cc`), in a buffer of its own.
+    pub(super) fn bilinear_gradient(&mut self, id: Id) -> Value {
+        let operation = &self.program[id];
+        let Operation { shape, dtype, .. } = &self.program[operation.inputs[0]];
+        let copy = Instruction::new(Form::Reduction, shape, *dtype, temporary(operation.context, "layout copy"));
+        let gradient = self.made(copy, &[self.values[operation.inputs[0]]], Access::Rearranged);
+        self.scatter(id, &[Some(gradient)])
     }
 
     /// cuDNN pads both sides alike, so a window that is padded unevenly works on a padded copy.
