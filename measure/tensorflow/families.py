@@ -331,19 +331,105 @@ def leaky_autoencoder(layers: Any, x: Tensor) -> Tensor:
     return conv(layers, x, 3, 5, activation="tanh")
 
 
+def lenet(layers: Any, x: Tensor) -> Tensor:
+    for width in (16, 32):
+        x = layers.AveragePooling2D(2)(conv(layers, x, width, 5, activation="tanh", padding="valid"))
+    return classes(layers, x)
+
+
+def separable_stack(layers: Any, x: Tensor) -> Tensor:
+    x = normed(layers, x, 32, stride=2)
+    for width in (64, 128, 256):
+        y = layers.BatchNormalization()(layers.SeparableConv2D(width, 3, padding="same")(layers.ReLU()(x)))
+        x = layers.Add()([layers.MaxPooling2D(3, 2, padding="same")(y), conv(layers, x, width, 1, 2)])
+    return classes(layers, x)
+
+
+def squeeze_resnet(layers: Any, x: Tensor) -> Tensor:
+    x = layers.MaxPooling2D(3, 2, padding="same")(normed(layers, x, 64, 7, 2))
+    for _ in range(4):
+        y = layers.BatchNormalization()(conv(layers, normed(layers, x, 64), 64))
+        gate = layers.Dense(8, activation="relu")(layers.GlobalAveragePooling2D(keepdims=True)(y))
+        x = layers.ReLU()(layers.Add()([x, layers.Multiply()([y, layers.Dense(64, activation="sigmoid")(gate)])]))
+    return classes(layers, x)
+
+
+def skip_fcn(layers: Any, x: Tensor) -> Tensor:
+    scores = []
+    for width in (64, 128, 256):
+        x = layers.MaxPooling2D()(conv(layers, conv(layers, x, width, activation="relu"), width, activation="relu"))
+        scores.append(conv(layers, x, 21, 1))
+    x = layers.Add()([layers.Conv2DTranspose(21, 4, 2, padding="same")(scores[2]), scores[1]])
+    return layers.Conv2DTranspose(21, 8, 4, padding="same", activation="softmax")(x)
+
+
+def high_resolution(layers: Any, x: Tensor) -> Tensor:
+    high = normed(layers, x, 32, stride=2)
+    low = normed(layers, high, 64, stride=2)
+    for _ in range(2):
+        high, low = normed(layers, high, 32), normed(layers, low, 64)
+        up, down = layers.UpSampling2D()(conv(layers, low, 32, 1)), conv(layers, high, 64, stride=2)
+        high, low = layers.ReLU()(layers.Add()([high, up])), layers.ReLU()(layers.Add()([low, down]))
+    return conv(layers, layers.Concatenate()([high, layers.UpSampling2D()(low)]), 17, 1)
+
+
+def dropout_unet(layers: Any, x: Tensor) -> Tensor:
+    def block(x: Tensor, width: int) -> Tensor:
+        return conv(layers, layers.Dropout(0.1)(conv(layers, x, width, activation="relu")), width, activation="relu")
+
+    skips = []
+    for width in (16, 32, 64):
+        skips.append(block(x, width))
+        x = layers.MaxPooling2D()(skips[-1])
+    x = block(x, 128)
+    for width in (64, 32, 16):
+        x = block(layers.Concatenate()([layers.Conv2DTranspose(width, 2, 2)(x), skips.pop()]), width)
+    return mask(layers, x)
+
+
+def signal_classifier(layers: Any, x: Tensor) -> Tensor:
+    for width, size in ((128, 8), (256, 5), (128, 3)):
+        x = normed(layers, x, width, size)
+    return classes(layers, x)
+
+
+def srresnet(layers: Any, x: Tensor) -> Tensor:
+    x = first = layers.PReLU(shared_axes=[1, 2])(conv(layers, x, 64, 9))
+    for _ in range(3):
+        y = layers.PReLU(shared_axes=[1, 2])(layers.BatchNormalization()(conv(layers, x, 64)))
+        x = layers.Add()([x, layers.BatchNormalization()(conv(layers, y, 64))])
+    x = conv(layers, layers.UpSampling2D()(layers.Add()([x, first])), 64, activation="relu")
+    return conv(layers, x, 3, 9, activation="tanh")
+
+
+def tiny_darknet(layers: Any, x: Tensor) -> Tensor:
+    for width in (16, 32, 64, 128, 256):
+        x = layers.LeakyReLU(0.1)(layers.BatchNormalization()(conv(layers, x, width, use_bias=False)))
+        x = layers.MaxPooling2D()(x)
+    return classes(layers, x)
+
+
+def volume_unet(layers: Any, x: Tensor) -> Tensor:
+    skip = conv(layers, conv(layers, x, 16, activation="relu"), 16, activation="relu")
+    x = layers.UpSampling3D()(conv(layers, layers.MaxPooling3D()(skip), 32, activation="relu"))
+    return mask(layers, conv(layers, layers.Concatenate()([x, skip]), 16, activation="relu"))
+
+
 PICTURE = (None, None, 3)
 FAMILIES: dict[tuple[tuple[int | None, ...], str], list[Callable[[Any, Tensor], Tensor]]] = {
-    (PICTURE, "l1"): [pix2pix, residual_dense, channel_attention, style_transfer],
-    (PICTURE, "mse"): [diffusion_unet, denoiser, hourglass, shrinking_upscaler, leaky_autoencoder],
-    (PICTURE, "bce"): [attention_unet, nested_unet, patch_critic, link_net, pooled_autoencoder, residual_unet],
+    (PICTURE, "l1"): [pix2pix, residual_dense, channel_attention, style_transfer, srresnet],
+    (PICTURE, "mse"): [diffusion_unet, denoiser, hourglass, shrinking_upscaler, leaky_autoencoder, high_resolution],
+    (PICTURE, "bce"): [
+        *(attention_unet, nested_unet, patch_critic, link_net, pooled_autoencoder, residual_unet, dropout_unet),
+    ],
     (PICTURE, "cross-entropy"): [
         *(pyramid_pooling, conv_mixer, squeeze_net, seg_net, googlenet, wide_resnet),
-        *(feature_pyramid, cross_stage, tiramisu),
+        *(feature_pyramid, cross_stage, tiramisu, lenet, separable_stack, squeeze_resnet, skip_fcn, tiny_darknet),
     ],
     ((128, 128, 3), "cross-entropy"): [plain_vgg, mlp_mixer],
     ((224, 224, 3), "cross-entropy"): [alexnet],
     ((None, None, None, 3), "cross-entropy"): [c3d, factored_video],
-    ((None, None, None, 1), "bce"): [v_net],
-    ((None, 1), "cross-entropy"): [wavenet, temporal_net],
+    ((None, None, None, 1), "bce"): [v_net, volume_unet],
+    ((None, 1), "cross-entropy"): [wavenet, temporal_net, signal_classifier],
 }
 """By their shape at export, and their loss."""

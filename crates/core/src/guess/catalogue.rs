@@ -64,7 +64,7 @@ const GROUPS: &[(&str, &[Kind])] = &[
     ]),
     ("Keras", &[
         ("keras-version", "The version is the one that the names of the nodes show, or else Keras 3.", "`--keras`", Own("The other version is replayed if the names show none.")),
-        ("xla", "XLA compiles the step, and fuses as estimated.", "`--no-xla`", Margin(0.08, "With the base margin, this covers the most that [XLA's own block](tensorflow.md#xla) has exceeded the estimate.")),
+        ("xla", "XLA compiles the step, and fuses as estimated.", "`--no-xla`", Margin(0.10, "With the base margin, this covers the most that [XLA's own block](tensorflow.md#xla) has exceeded the estimate.")),
         ("xla-declined", "Keras turns XLA off for the layer that is named.", "", Nothing),
         ("dense-labels", "Labels are float32, in the shape of the output.", "`--sparse-labels`", Nothing),
         ("ctc-labels", "CTC labels are padded to half the length of the output.", "", Nothing),

@@ -23,8 +23,6 @@ EVENTS_FOR_A_CALL = 50
 UPLOADED_FOR_AN_EVENT = 1 << 14
 """The bytes of a batch that take about as long to load as one event takes to record."""
 LEAST_SKIP = 2
-MOST_SECONDS_SPARED = 30.0
-"""A round may cost far more than its events, as when it draws histograms of the weights."""
 PATIENCE_ROUNDS, PATIENCE_EVENTS = 100, 200_000
 """How long a leak is watched, as a pool of images soon fills, and a loop whose end cannot be foreseen."""
 ROUNDS_ONCE_LEFT = 8
@@ -57,6 +55,8 @@ class Options:
     spare_for_epochs: int = 100_000
     spare_for_steps: int = 10_000
     """A loop is run whole if these many ledger events pay for it, which also shows what no probe can see."""
+    spare_seconds: float = 15.0
+    """A round may cost far more than its events, as when it draws histograms of the weights."""
 
 
 class Gap(NamedTuple):
@@ -268,8 +268,7 @@ class Clock:
         blocks = (each for each in self._ledger.events[span.start : span.end] if type(each) is Block)
         cost += sum(block.bytes for block in blocks if block.role == "upload") // UPLOADED_FOR_AN_EVENT
         rounds_left, seconds = (statement.length or horizon) - loop.index, time.monotonic() - done.began
-        is_slow = rounds_left * seconds > MOST_SECONDS_SPARED
-        if rounds >= LEAST_SKIP and (is_slow or not self._can_spare(loop, rounds_left, cost)):
+        if rounds >= LEAST_SKIP and not self._can_spare(loop, rounds_left, cost, seconds):
             self._grow(loop, done, leaks, rounds)
             self.is_uneven = self.is_uneven or loop.is_uneven
             self.rounds_skipped += rounds
@@ -278,14 +277,17 @@ class Clock:
             loop.skip(rounds)
         return True
 
-    def _can_spare(self, loop: Loop, rounds: int, cost: int) -> bool:
+    def _can_spare(self, loop: Loop, rounds: int, cost: int, seconds: float) -> bool:
         options = self.options
+        if rounds * seconds > options.spare_seconds:
+            return False
         if loop.has_inner_loops and rounds * cost <= options.spare_for_epochs:
             options.spare_for_epochs -= cost
         elif not loop.has_inner_loops and loop.habit.passes == 1 and rounds * cost <= options.spare_for_steps:
             options.spare_for_steps -= cost
         else:
             return False
+        options.spare_seconds -= seconds
         return True
 
     def _horizon(self, loop: Loop, cost: int) -> int | None:

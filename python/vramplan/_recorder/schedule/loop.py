@@ -21,6 +21,7 @@ MOST_RESTLESS_ROUNDS = 30
 LIKE_TRIALS = 4
 MORE_ROUNDS_IF_UNEVEN = 5
 DORMANT_AFTER = 3
+STEPS_OF_A_COUNTER = 3
 MOST_EVENTS_COMPARED = 2000
 
 
@@ -35,7 +36,7 @@ class Habit:
     has_updated: bool = False
     has_skipped: bool = False
     has_been_left: bool = False
-    jumpy_sites: set[Site] = field(default_factory=set)
+    jumpy_tests: set[Hashable] = field(default_factory=set)
     """Their numbers have gone up and down without ever counting, as those of the data do."""
     watched_leaks: set[str] = field(default_factory=set)
     supposed: set[Supposition] = field(default_factory=set)
@@ -51,6 +52,7 @@ class Ran(NamedTuple):
     rise: int
     is_plain: bool
     """Whether nothing was seen to happen in it."""
+    has_built: bool
 
 
 class Loop:
@@ -66,7 +68,7 @@ class Loop:
         self.readings: dict[Hashable, Reading] = {}
         """Of all rounds together, for the loop around this one."""
         self.history: list[Ran] = []
-        self.has_inner_loops = self.has_built = self.is_calm = False
+        self.has_inner_loops = self.is_calm = False
         self._is_partial, self._is_landing = not is_whole_round, False
         self._sampled: list[int] = []
         self._rises = 0
@@ -96,8 +98,7 @@ class Loop:
         if self.history and (kind != self.history[-1].kind or not _is_like(rise, self.history[-1].rise)):
             self._weighty.add(self.index)
         is_plain = not is_eventful and not is_open and done.supposition is None
-        self.history.append(Ran(kind, Span(self.index, done.start, end), rise, is_plain))
-        self.has_built = self.has_built or (done.has_built and len(self.history) > 1)
+        self.history.append(Ran(kind, Span(self.index, done.start, end), rise, is_plain, done.has_built))
         self.rounds_since_skip += 1
         self.habit.rounds_run += 1
         self.habit.has_updated |= any(isinstance(work, tuple) and work[:1] == ("update",) for work in done.work)
@@ -138,7 +139,7 @@ class Loop:
             # What an event sets may show only in the next round.
             is_eventful = is_eventful or (was_wanted and track.event == self.index)
             if track.is_jumpy and track.site:
-                self.habit.jumpy_sites.add(track.site)
+                self.habit.jumpy_tests.add(_test_of(key))
         self._sampled.append(self.index)
         happened = [each for each in self.tracks.values() if isinstance(each, Periodic) and each.event == self.index]
         self._together.update(itertools.permutations(happened, 2) if len(happened) < 2 * MOST_RESTLESS_ROUNDS else ())
@@ -211,7 +212,8 @@ class Loop:
             return False
         latest = self.history[-LIKE_TRIALS:]
         # Folds and trials may each be different, in ways that no counter shows.
-        if self.has_built and (len(latest) < LIKE_TRIALS or len({(each.kind, each.rise) for each in latest}) > 1):
+        is_building = any(each.has_built for each in self.history[1:][-2:])
+        if is_building and (len(latest) < LIKE_TRIALS or len({(each.kind, each.rise) for each in latest}) > 1):
             return False
         if self.is_uneven and not self.habit.has_skipped and len(self.history) < LIKE_TRIALS + MORE_ROUNDS_IF_UNEVEN:
             return False
@@ -224,8 +226,11 @@ class Loop:
         return is_restless or not (self._awaits_second_sample() or self._has_surprise())
 
     def _has_surprise(self) -> bool:
-        unsure = [track for track in self.tracks.values() if track.is_unsure(self.index)]
-        return any(track.has_counted or track.site not in self.habit.jumpy_sites for track in unsure)
+        return any(track.is_unsure(self.index) and not self._is_data(key) for key, track in self.tracks.items())
+
+    def _is_data(self, key: Hashable) -> bool:
+        """Such numbers fall into line now and then, by chance."""
+        return _test_of(key) in self.habit.jumpy_tests and self.tracks[key].steps_counted < STEPS_OF_A_COUNTER
 
     def _awaits_second_sample(self) -> bool:
         """Unless each round has sites of its own, as when each epoch makes a new loader."""
@@ -275,6 +280,7 @@ class Loop:
         is_restless = self.rounds_since_skip > MOST_RESTLESS_ROUNDS
         for key, track in list(self.tracks.items()):
             is_ignored = (track.stride == 1 and track.last.round < recent) or (is_restless and track.is_erratic)
+            is_ignored = is_ignored or self._is_data(key)
             track.expected = None if is_ignored else track.news(self.index, self._is_fruitful(track.event))
             is_nagging = (
                 is_restless and not track.is_moving and (track.expected or 0) < self.index + MOST_RESTLESS_ROUNDS
@@ -340,6 +346,11 @@ class Loop:
                     self.round.readings[key].include(*track.values_at(round_))
         kinds = {each.kind for each in inner.history[1:] or inner.history} | {hash(tuple(inner.round.work))}
         self.round.work.append(frozenset(kinds))
+
+
+def _test_of(key: Hashable) -> Hashable:
+    """A comparison's key is its place and its occurrence in the round. Other keys stand for themselves."""
+    return key[0] if isinstance(key, tuple) and isinstance(key[-1], int) and isinstance(key[0], tuple) else key
 
 
 def _is_like(one: int, other: int) -> bool:

@@ -48,7 +48,8 @@ class Track:
         self.stride = 0
         """The site is reached in every so many rounds."""
         self._surprises = self._approaches = self._reversals = self._jolts = 0
-        self.has_counted = False
+        self.steps_counted = 0
+        """How often it has moved as it did the time before."""
         self._changes: deque[tuple[int, float]] = deque(maxlen=MOST_VISITS)
         self.event: int | None = None
         """The last round in which something happened here."""
@@ -80,7 +81,7 @@ class Track:
         self._surprises += self._is_surprised
         # A counter that is set back is off its line for two rounds, as a round's lowest and highest value part.
         self._jolts = 0 if agrees else self._jolts + 1
-        self.has_counted = self.has_counted or (agrees and any(slopes))
+        self.steps_counted += agrees and any(slopes)
         self.is_confirmed = agrees or is_repeat
         self.is_straight = self.is_confirmed or self.slopes is None
         self.slopes, self._latest_slopes = slopes if self.is_straight else self.slopes, slopes
@@ -114,7 +115,7 @@ class Track:
 
     @property
     def is_jumpy(self) -> bool:
-        return self._reversals > 0 and not self.has_counted
+        return self._reversals > self.steps_counted
 
     @property
     def is_erratic(self) -> bool:
@@ -139,7 +140,7 @@ class Track:
 
     def is_unsure(self, now: int) -> bool:
         """Whether one more round would tell a new course from a jolt."""
-        is_jolted = self.has_counted and 0 < self._jolts <= 2 and self._surprises <= 2 * MOST_VISITS
+        is_jolted = self.steps_counted > 0 and 0 < self._jolts <= 2 and self._surprises <= 2 * MOST_VISITS
         return self.last.round == now - 1 and (is_jolted or (self._is_surprised and self._surprises == 1))
 
     def news(self, now: int, is_fruitful: bool) -> int | None:

@@ -88,7 +88,8 @@ fn by_hand(change: &Change, levers: &Levers, step: &Step) -> Option<Vec<(String,
             vec![
                 (code, format!("{place}, with a DistributedSampler")),
                 (
-                    r#"torch.distributed.init_process_group("nccl"); model = DistributedDataParallel(model)"#.to_owned(),
+                    r#"torch.distributed.init_process_group("nccl"); model = DistributedDataParallel(model)"#
+                        .to_owned(),
                     format!("before {}; {launch}", levers.optimizer_line),
                 ),
             ]

@@ -30,6 +30,7 @@ from .samples import Samples
 Indices = Sequence[object]
 MOST_LISTED = 200_000
 """The indices that are read ahead of a sampler."""
+LAPS_LISTED, FEWEST_LISTED = 8, 4096
 SURVEY_SECONDS, LEAST_SURVEY_SECONDS, ALL_SURVEYS_SECONDS = 10.0, 0.5, 60.0
 GLANCE_SECONDS = 2.0
 LONG_PASS = 8
@@ -91,8 +92,8 @@ class Batches(Source):
 
     def __getattr__(self, name: str) -> object:
         """Trainers read a few of the loader's settings from its iterator, under private names."""
-        if name.startswith("__") or "_loader" not in vars(self):
-            raise AttributeError(name)
+        if name.startswith("__") or not name.startswith("_") or "_loader" not in vars(self):
+            raise AttributeError(f"a DataLoader's iterator has no attribute {name!r}")
         return getattr(self._loader, name.lstrip("_"))
 
     @property
@@ -130,9 +131,11 @@ class Batches(Source):
             self._largest = found.largest_of(firsts) if found is not None and found.varying else []
 
     def _list(self) -> None:
-        count = 0
+        count, deadline = 0, time.monotonic() + SURVEY_SECONDS
+        # An endless sampler over a few samples has shown them all long before.
+        most = min(MOST_LISTED, LAPS_LISTED * (length_of(self._loader.dataset) or MOST_LISTED) + FEWEST_LISTED)
         try:
-            while count < MOST_LISTED:
+            while count < most and time.monotonic() < deadline:
                 self._listed.append(self._next_indices())
                 count += len(self._listed[-1]) or 1
         except StopIteration:

@@ -2,12 +2,13 @@
 //!
 //! Each rule was read from the scheduled programs that `measure/tensorflow/xla_assign.py` keeps.
 
+mod elementwise;
 mod windows;
 
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
-use super::instructions::{Access, Form, Home, Instruction, MASK, Operand, Value};
+use super::instructions::{Access, Form, Home, Instruction, Operand, Value};
 use crate::cards::Architecture;
 use crate::runtime::tensorflow::program::{Context, Id, Kernel, Operation, Program};
 use crate::runtime::tensorflow::schedule::Schedule;
@@ -33,7 +34,8 @@ pub(super) fn lower(schedule: &Schedule, settings: &Settings) -> Vec<Instruction
         zeros: FxHashMap::default(),
         copies: FxHashMap::default(),
         updates: FxHashMap::default(),
-        gelu_forms: gelus_before_norms(schedule),
+        leaky_masks: FxHashMap::default(),
+        gelu_forms: elementwise::gelus_before_norms(schedule),
     };
     for &id in &schedule.order {
         lowering.values[id] = lowering.operation(id);
@@ -45,21 +47,6 @@ pub(super) fn lower(schedule: &Schedule, settings: &Settings) -> Vec<Instruction
         lowering.tie_step_size();
     }
     lowering.instructions
-}
-
-/// A GELU that a norm reads is stored by the kernel of the norm's mean, and the backward pass works out its error
-/// function again. Any other keeps both.
-fn gelus_before_norms(schedule: &Schedule) -> FxHashMap<Id, Form> {
-    let (program, mut forms) = (&schedule.program, FxHashMap::default());
-    let means = schedule.order.iter().map(|&id| &program[id]).filter(|operation| operation.name == "Mean");
-    for &input in means.filter_map(|mean| mean.inputs.first()) {
-        let product = if program[input].name == "Cast" { program[input].inputs[0] } else { input };
-        let gate = program[product].inputs.iter().find(|&&factor| program[factor].name == "Erfc");
-        if let Some(&gate) = gate.filter(|_| program[product].context.phase == Phase::Forward) {
-            forms.extend([(gate, Form::Loop), (product, Form::CostlyLoop)]);
-        }
-    }
-    forms
 }
 
 /// What a call of cuDNN or cuBLAS can still take over from the operations after it.
@@ -86,6 +73,8 @@ struct Lowering<'a> {
     /// For a gradient, the one kernel that updates its weight and the weight's slots.
     updates: FxHashMap<Value, Value>,
     gelu_forms: FxHashMap<Id, Form>,
+    /// For the input of a leaky ReLU, the one test that serves both passes.
+    leaky_masks: FxHashMap<Id, Value>,
 }
 
 impl Lowering<'_> {
@@ -205,37 +194,6 @@ impl Lowering<'_> {
         for update in std::mem::take(&mut self.updates).into_values() {
             self.wait(update, single);
         }
-    }
-
-    fn elementwise(&mut self, id: Id) -> Value {
-        let operation = &self.program[id];
-        if let Some(value) = self.absorbed(id) {
-            return value;
-        }
-        let is_costly = matches!(operation.name, "Erfc" | "Tanh" | "Pow" | "Elu" | "Softplus");
-        let usual = if is_costly { Form::CostlyLoop } else { Form::Loop };
-        let form = self.gelu_forms.get(&id).copied().unwrap_or(usual);
-        let zeros = matches!(operation.name, "Relu" | "ReluGrad" | "Relu6Grad" | "LeakyRelu" | "LeakyReluGrad")
-            .then(|| self.zeros(&operation.shape, operation.dtype, operation.context));
-        let value = match (operation.name, &operation.inputs[..]) {
-            // XLA simplifies `max(x, 0) > 0` to `x > 0`, so it is the input that a ReLU keeps.
-            ("ReluGrad", &[gradient, output]) => self.masked(operation, gradient, self.program[output].inputs[0]),
-            ("Relu6Grad", &[gradient, output]) => self.masked(operation, gradient, output),
-            _ => self.add(form, operation, Access::Aligned),
-        };
-        if let Some(zeros) = zeros {
-            self.instructions[value].read(Operand { value: zeros, share: 1.0, access: Access::Aligned });
-        }
-        value
-    }
-
-    /// A gradient that passes where a test of `tested` holds. The test is an instruction of its own, and may be stored.
-    fn masked(&mut self, operation: &Operation, gradient: Id, tested: Id) -> Value {
-        let context = Context { role: MASK, ..self.program[tested].context };
-        let test = Instruction::new(Form::Loop, &operation.shape, DType::Bool, context);
-        let mask = self.made(test, &[self.values[tested]], Access::Aligned);
-        let select = Instruction::new(Form::Loop, &operation.shape, operation.dtype, operation.context);
-        self.made(select, &[self.values[gradient], Some(mask)], Access::Aligned)
     }
 
     /// Equal tensors of zeros are merged. If a scatter needs one in a buffer, every user of it reads that buffer.
