@@ -140,7 +140,8 @@ class Script:
                 )
             exporter.require_onnx()
             options = Options(settings.LEAST_STEPS, settings.LEFT_ALONE, SPARE_EVENTS, SPARE_EVENTS)
-            self._clock = self._probes.clock = self._probes.clock or Clock(Ledger(), self.here, options)
+            probes = self._probes
+            self._clock = probes.clock = probes.clock or Clock(Ledger(), self.here, probes.metrics, options)
             self.residents.on_variable = self._clock.note_built
             self._ending.expect()
         return self._clock
@@ -170,8 +171,7 @@ class Script:
     def note_steps(self, count: int, call: int | None) -> None:
         clock = self.clock
         if self.supposition is None:
-            clock.steps += count + int(self.here.advance("steps", "steps", clock.steps, count))
-            clock.steps_run += count
+            clock.count_steps(count)
         if call is not None:
             stage = self._calls[call][1]
             stage.last_step = max(clock.steps - 1, stage.step)
@@ -179,6 +179,7 @@ class Script:
     def note_work(self, call: int | None, trains: bool) -> None:
         """Tells the loops around the call, which are skipped through once they only repeat."""
         self.clock.note_work(call)
+        self.clock.metrics.note_read()
         if trains:
             self.clock.note_training()
 

@@ -112,7 +112,7 @@ class Clock:
         """Is told the peak since it was last told, whenever a round begins or ends."""
         self.on_close: Callable[[Pass], None] = lambda _: None
         self.steps = self.steps_run = 0
-        """The optimizer's steps with and without those that were skipped. Whoever sees them counts them."""
+        """The optimizer's steps with and without those that were skipped."""
         self.work = self.work_run = self.rounds_skipped = 0
         self.seconds_skipped = 0.0
         self.is_uneven = self.has_supposed = False
@@ -169,6 +169,10 @@ class Clock:
         if self.here.round is not None:
             self.here.round.work.append(kind)
         return self.current
+
+    def count_steps(self, count: int) -> None:
+        self.steps += count + int(self.here.advance("steps", "steps", self.steps, count))
+        self.steps_run = self.metrics.steps = self.steps_run + count
 
     def note_training(self) -> None:
         if any(not self.passes[loop].has_trained for loop in self.here.loops) or not self.training_frames:

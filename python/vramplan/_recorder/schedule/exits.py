@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Union
+from typing import NamedTuple
 
 from .flows import FUNCTIONS, last_name, variable_name
 
@@ -13,19 +13,18 @@ STOP = re.compile(r"stop|terminate|exit|quit|done|finish|converged|halt|abort|se
 """For a flag or a call whose loop is in another file. Under any other name it takes a second recording to find."""
 OUTPUT = re.compile(r"print|info|debug|warn|write|format|log")
 ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
-AnyLoop = Union[ast.For, ast.While]
 
 
 class Exit(NamedTuple):
     goes_on: bool
     """The outcome with which the run continues."""
-    loop: AnyLoop | None
-    """The one that it ends, if that is in the same function."""
+    loop: ast.expr | None
+    """The head of the one that it ends, if that is in the same function."""
 
 
 class Placed(NamedTuple):
     statement: ast.stmt
-    loop: AnyLoop | None
+    loop: ast.expr | None
     function: str
     """For `__call__`, the name of its class."""
 
@@ -36,13 +35,17 @@ class Tests(NamedTuple):
     """The outcomes that lead to more work, with the most work first."""
 
 
-def _placed(body: Sequence[ast.stmt], loop: AnyLoop | None = None, function: str = "") -> Iterator[Placed]:
+def head_of(loop: ast.For | ast.While) -> ast.expr:
+    return loop.target if isinstance(loop, ast.For) else loop.test
+
+
+def _placed(body: Sequence[ast.stmt], loop: ast.expr | None = None, function: str = "") -> Iterator[Placed]:
     for statement in body:
         yield Placed(statement, loop, function)
         if isinstance(statement, (*FUNCTIONS, ast.ClassDef)):
             yield from _placed(statement.body, None, function if statement.name == "__call__" else statement.name)
             continue
-        inner = statement if isinstance(statement, (ast.For, ast.While)) else loop
+        inner = head_of(statement) if isinstance(statement, (ast.For, ast.While)) else loop
         for name in ("body", "orelse", "finalbody", "handlers", "cases"):
             yield from _placed(getattr(statement, name, ()), inner if name == "body" else loop, function)
 
@@ -64,8 +67,9 @@ def _branches(statement: ast.If) -> Iterator[tuple[Sequence[ast.stmt], bool]]:
 
 
 def _call_in(statement: ast.stmt) -> str:
-    is_call = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call)
-    return last_name(statement.value.func) if is_call else ""  # type: ignore[attr-defined]
+    if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
+        return last_name(statement.value.func)
+    return ""
 
 
 class Finder:
@@ -120,7 +124,7 @@ class Finder:
                 if (way_out := self._way_out(branch, placed)) is not None:
                     self._add(statement.test, Exit(not outcome, way_out.loop), placed)
         elif isinstance(statement, ast.While):
-            self._add(statement.test, Exit(True, statement), placed)
+            self._add(statement.test, Exit(True, statement.test), placed)
         elif isinstance(statement, ast.Assert):
             self._add(statement.test, Exit(True, None), placed)
         elif (result := self._result(statement, placed)) is not None and not isinstance(result[0], ast.Call):

@@ -28,8 +28,8 @@ def last_name(node: ast.AST) -> str:
 
 def variable_name(node: ast.AST) -> str:
     """`state["wait"]` counts as an attribute."""
-    is_keyed = isinstance(node, ast.Subscript) and isinstance(getattr(node.slice, "value", None), str)
-    return node.slice.value if is_keyed else last_name(node)  # type: ignore[attr-defined]
+    key = node.slice.value if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant) else None
+    return key if isinstance(key, str) else last_name(node)
 
 
 def parts(node: ast.AST) -> Iterator[ast.expr]:

@@ -189,6 +189,5 @@ class Progress:
         counts.passes_in_a_step, self.passes_since_update = max(counts.passes_in_a_step, self.passes_since_update), 0
         if not self._updated or optimizer in self._updated:
             self._updated.clear()
-            clock.steps += 1 + int(clock.here.advance("steps", "steps", clock.steps, 1))
-            clock.steps_run = clock.metrics.steps = clock.steps_run + 1
+            clock.count_steps(1)
         self._updated.add(optimizer)

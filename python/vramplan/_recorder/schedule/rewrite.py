@@ -76,11 +76,6 @@ def _within(nodes: Sequence[ast.AST]) -> Iterator[ast.AST]:
             stack.extend(ast.iter_child_nodes(node))
 
 
-def _head(loop: exits.AnyLoop) -> ast.expr:
-    """While a `while` is being rewritten its test is away, so this is kept on the node."""
-    return vars(loop).setdefault("head", loop.target if isinstance(loop, ast.For) else loop.test)
-
-
 def _loaded(target: ast.expr) -> ast.expr:
     if isinstance(target, ast.Attribute):
         return ast.copy_location(ast.Attribute(target.value, target.attr, ast.Load()), target)
@@ -100,11 +95,13 @@ class Rewriter:
     def visit(self, node: Node) -> Node:
         rule = self._rules.get(type(node))
         probed = cast(Node, rule(node)) if rule is not None else self._descend(node)
-        return cast(Node, self._judged(node, probed)) if isinstance(node, (ast.Compare, ast.Call)) else probed
+        if isinstance(node, (ast.Compare, ast.Call)):
+            return cast(Node, self._judged(node, cast(ast.expr, probed)))
+        return probed
 
     def _judged(self, test: ast.expr, probed: ast.expr) -> ast.expr:
         if (way_out := self._tests.exits.get(test)) is not None and not self._counters_only:
-            loop = way_out.loop and site_of(self._path, _head(way_out.loop))
+            loop = None if way_out.loop is None else site_of(self._path, way_out.loop)
             return self._probe("exit", test, probed, way_out.goes_on, loop)
         if (outcomes := self._tests.gates.get(test)) is not None and not self._counters_only:
             return self._probe("gate", test, probed, *outcomes)
@@ -154,7 +151,7 @@ class Rewriter:
     def _loop(self, node: ast.For | ast.While) -> ast.AST:
         kinds = {type(each) for each in _within(node.body)}
         is_suspended = bool(kinds & {ast.Yield, ast.YieldFrom, ast.Await})
-        head = _head(node)
+        head = exits.head_of(node)
         counts_epochs = isinstance(node, ast.For) and any("epoch" in last_name(each).lower() for each in ast.walk(head))
         is_endless = isinstance(head, ast.Constant) and not kinds & {ast.Break, ast.Return, ast.Raise}
         self._branch(node) if isinstance(node, ast.While) else self._descend(node)
