@@ -70,3 +70,17 @@ class Programs:
 def programs(tmp_path):
     with tempfile.TemporaryDirectory() as scratch:
         yield Programs(tmp_path, Path(scratch))
+
+
+def levels_at_marks(trace):
+    """From `debug-trace`: the live bytes whenever a 1x1x1x7 tensor is freed, each with the peak since the last."""
+    live, peak, marks = 0, 0, []
+    for line in trace.splitlines():
+        size, *_, what, _ = line.split("\t")
+        if not what.startswith("cuBLAS"):
+            live += int(size)
+            peak = max(peak, live)
+        if what.endswith(" 1x1x1x7") and int(size) < 0:
+            marks.append((live, peak))
+            peak = live
+    return marks

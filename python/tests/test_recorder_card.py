@@ -7,7 +7,7 @@ import re
 import subprocess
 
 import pytest
-from conftest import ROOT, Programs
+from conftest import ROOT, Programs, levels_at_marks
 from vramplan._program import find
 
 OPERATORS = ROOT / "measure/steps/operators.py"
@@ -27,15 +27,7 @@ def recorded_operators():
     done = subprocess.run(words, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     names = [line.partition(",")[0] for line in done.stderr.splitlines() if line.count(",") == 3][1:]
-    live, peak, marks = 0, 0, []
-    for line in done.stdout.splitlines():
-        size, *_, what, _ = line.split("\t")
-        if not what.startswith("cuBLAS"):
-            live += int(size)
-            peak = max(peak, live)
-        if what.endswith(" 1x1x1x7") and int(size) < 0:
-            marks.append((live, peak))
-            peak = live
+    marks = levels_at_marks(done.stdout)
     parts = zip(marks[0::3], marks[1::3], marks[2::3])
     return {
         name: [ahead[1] - start, ahead[0] - start, back[1] - start]

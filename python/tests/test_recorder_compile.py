@@ -7,7 +7,7 @@ import os
 import subprocess
 
 import pytest
-from conftest import ROOT, Programs
+from conftest import ROOT, Programs, levels_at_marks
 from vramplan._program import find
 
 NETWORKS = ROOT / "measure/steps/compiled.py"
@@ -21,15 +21,7 @@ def recorded():
     words = [find(), "debug-trace", "--conv-workspace=none", "--steps=1000", "--", Programs.python, NETWORKS, *CASES]
     done = subprocess.run(words, capture_output=True, text=True)
     assert done.returncode == 0 and "eagerly" not in done.stderr, done.stderr
-    live, peak, marks = 0, 0, []
-    for line in done.stdout.splitlines():
-        size, *_, what, _ = line.split("\t")
-        if not what.startswith("cuBLAS"):
-            live += int(size)
-            peak = max(peak, live)
-        if what.endswith(" 1x1x1x7") and int(size) < 0:
-            marks.append((live, peak))
-            peak = live
+    marks = levels_at_marks(done.stdout)
     return {case: end[1] - start[0] for case, start, end in zip(CASES, marks[::2], marks[1::2])}
 
 

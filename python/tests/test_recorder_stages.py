@@ -40,6 +40,9 @@ def test_each_late_stage_is_found_where_it_begins_and_the_report_says_when_the_r
         assert (len(losses), steps) == (300, 300_000)
         with torch.no_grad():
             model.eval()(torch.zeros(1, 3, 128, 128).cuda())
+        with torch.inference_mode():
+            critic.half()
+        critic.float()
     """)
     (programs.folder / "train.py").write_text(source)
     record = [find(), "record", "-o", "run.json", "--gpu", "t4", "--", programs.python, "train.py"]

@@ -26,11 +26,15 @@ impl Planner<'_> {
                 worst.step.gaps.push(gap.clone());
             }
         }
-        if !worst.step.gaps.is_empty() && worst.verdict != Some(Verdict::Oom) {
-            (worst.verdict, worst.failure) = (Some(Verdict::Unknown), None);
-        }
+        worst.verdict = doubted(worst.verdict, !worst.step.gaps.is_empty());
+        worst.failure = worst.failure.filter(|_| worst.verdict != Some(Verdict::Unknown));
         Ok(Outcome { devices, other_parts: outcomes.into_iter().map(|other| other.step).collect(), ..worst })
     }
+}
+
+/// What was not seen makes any verdict but `oom` unknown.
+fn doubted(verdict: Option<Verdict>, is_incomplete: bool) -> Option<Verdict> {
+    if is_incomplete && verdict != Some(Verdict::Oom) { Some(Verdict::Unknown) } else { verdict }
 }
 
 /// Gaps do not count here, so that the figures shown beside `unknown` are the largest that were seen.
@@ -48,9 +52,7 @@ fn devices(outcomes: &[Outcome]) -> Vec<Device> {
     let device = |(index, outcomes): (u32, Vec<&Outcome>)| {
         let worst = outcomes.iter().max_by_key(|outcome| gravity(outcome))?;
         let is_unknown = outcomes.iter().any(|outcome| outcome.verdict == Some(Verdict::Unknown));
-        let verdict =
-            if is_unknown && worst.verdict != Some(Verdict::Oom) { Some(Verdict::Unknown) } else { worst.verdict };
-        Some(Device { index, verdict, peak: worst.peak })
+        Some(Device { index, verdict: doubted(worst.verdict, is_unknown), peak: worst.peak })
     };
     by_card.into_iter().filter_map(device).collect()
 }

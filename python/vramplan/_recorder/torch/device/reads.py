@@ -19,6 +19,8 @@ from .shapes import dense
 from .values import Args, Kwargs, Trust, Value
 
 MOST_BOXES_COMPARED = 500
+MOST_BOXES_KEPT = 2000
+"""The most that a second stage takes: `rpn_post_nms_top_n_train` in torchvision, and the same in Detectron2."""
 MASKS = (torch.bool, torch.uint8)
 Indices = Sequence[Optional[Tensor]]
 
@@ -133,9 +135,9 @@ class Reads:
 
     def _nms(self, op: Op, operation: Operation, args: Args, kwargs: Kwargs) -> Answer:
         def among_the_best(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
-            """The CPU would take seconds over each image's made-up boxes. Those with low scores are all kept."""
+            """The CPU would take seconds over each image's made-up boxes. Those with lower scores are not compared."""
             best, rest = scores.argsort(descending=True).tensor_split([MOST_BOXES_COMPARED])
-            return torch.cat([best[op(boxes[best].float(), scores[best].float(), threshold)], rest])
+            return torch.cat([best[op(boxes[best].float(), scores[best].float(), threshold)], rest])[:MOST_BOXES_KEPT]
 
         is_made_up = recipes.trust_of(args[0]) and len(args[0])
         return self.on_cpu(op, operation, args, kwargs, among_the_best if is_made_up else op)

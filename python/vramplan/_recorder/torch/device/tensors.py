@@ -106,11 +106,20 @@ def _type(tensor: Tensor, dtype: object = None, *args: object, **kwargs: object)
     return Base.type(tensor, dtype, *args, **kwargs)
 
 
+def _in_mode_of(tensor: Tensor, new: Tensor) -> Tensor:
+    """On CUDA a tensor takes the data of one that was made in inference mode, or the other way round. On meta not."""
+    if tensor.is_inference() == new.is_inference():
+        return new
+    with private.off_the_card(), torch.inference_mode(tensor.is_inference()):
+        alias = torch.empty(0, dtype=new.dtype, device=memory.META)
+        return alias.set_(new.untyped_storage(), new.storage_offset(), new.shape, new.stride())
+
+
 def _set_data(tensor: Tensor, new: Tensor) -> None:
     """PyTorch will not do this between the CPU and meta, and `Module.to` must keep each parameter's identity."""
     with private.no_torch_function():
         if is_meta(tensor) == is_meta(new):
-            Base.data.__set__(tensor, new)
+            Base.data.__set__(tensor, _in_mode_of(tensor, new) if is_meta(new) else new)
             return
         grad, hooks = tensor.grad, [getattr(tensor, name) for name in private.GRADIENT_HOOKS]
         private.swap_contents(tensor, new.detach().requires_grad_(tensor.requires_grad))
