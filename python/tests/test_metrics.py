@@ -94,6 +94,7 @@ def test_a_made_up_metric_does_not_end_the_run(kind, place):
         "if e >= 30: break",
         "if v < a: a = v\nif e >= 1: break",
         "z += 200\nif v < a: a, n = v, 0\nif z >= 6000: break",
+        "if e == 30:\n    z += v > 0.5\n    if v < 0.3: h.append(v)\n    break",
         "r *= 2\nif r > 1.0: break",
         "p = e / 100\nif p > 0.1 * (n + 1): n += 1\nif n > 3: break",
         "w.mark(v)\nif e == 30: break",
@@ -101,7 +102,7 @@ def test_a_made_up_metric_does_not_end_the_run(kind, place):
 )
 def test_an_exit_by_the_schedule_is_taken(test):
     source = program(test, WATCHER)
-    (truth, expected), (card, found) = plain(source), with_retry(source)
+    (truth, expected), (card, found) = plain(source), followed(source)
     assert (card.peak, found["final"], card.progress.clock.gaps()) == (truth.peak, expected["final"], [])
     assert truth.peak == 100
 

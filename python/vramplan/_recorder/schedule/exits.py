@@ -33,6 +33,8 @@ class Tests(NamedTuple):
     exits: dict[ast.expr, Exit]
     gates: dict[ast.expr, tuple[bool, ...]]
     """The outcomes that lead to more work, with the most work first."""
+    signals: set[ast.expr]
+    """Those whose outcome is handed on, and so may end a loop in another file."""
 
 
 def head_of(loop: ast.For | ast.While) -> ast.expr:
@@ -147,6 +149,25 @@ class Finder:
                     found[term] = tuple(outcome == enters for outcome in outcomes)
         return found
 
+    def signals(self) -> set[ast.expr]:
+        found: set[ast.expr] = set()
+        for statement in (each.statement for each in self._statements):
+            if isinstance(statement, ast.If) and any(map(_is_signal, (*statement.body, *statement.orelse))):
+                found.update(term for term, _ in _terms(statement.test, True))
+            elif isinstance(statement, (ast.Assign, ast.Return)) and statement.value is not None:
+                values = getattr(statement.value, "elts", [statement.value])
+                terms = (term for value in values for term, _ in _terms(value, True))
+                found.update(term for term in terms if isinstance(term, ast.Compare))
+        return {term for term in found if isinstance(term, (ast.Compare, ast.Call)) and term not in self.exits}
+
+
+def _is_signal(statement: ast.stmt) -> bool:
+    """It sets or returns a constant, or tells an object something that needs no argument."""
+    value = getattr(statement, "value", None)
+    if isinstance(statement, ast.Expr):
+        return isinstance(value, ast.Call) and not value.args and not value.keywords
+    return isinstance(statement, (ast.Assign, ast.Return)) and isinstance(value, ast.Constant)
+
 
 def _work_in(branch: Sequence[ast.stmt]) -> int:
     idle = (ast.Continue, ast.Pass, ast.If, ast.With)
@@ -156,4 +177,4 @@ def _work_in(branch: Sequence[ast.stmt]) -> int:
 
 def find(tree: ast.Module, with_gates: bool) -> Tests:
     finder = Finder(tree)
-    return Tests(finder.exits, finder.gates() if with_gates else {})
+    return Tests(finder.exits, finder.gates() if with_gates else {}, finder.signals())

@@ -58,6 +58,8 @@ class Gate:
     is_open: bool = True
     peaks: list[int] = field(default_factory=list)
     """The run's, at each time that the branch was made to be taken."""
+    steps: int = 0
+    """How many had run by the last of those times."""
 
 
 def is_fraction(item: object) -> bool:
@@ -148,8 +150,8 @@ class Metrics:
             self._made_up[site] = is_made_up, _ = self._trace(site), evidence
         return is_made_up
 
-    def compared(self, site: Site, outcome: bool) -> bool:
-        """The outcome of any comparison in a loop. One that has ended an earlier try comes out the other way."""
+    def signal(self, site: Site, outcome: bool) -> bool:
+        """One that has ended an earlier try comes out the other way."""
         if self.left_alone and f"{_test_at(site)} being {outcome}" in self.left_alone:
             return not outcome
         outcomes = self._outcomes.setdefault(site, set())
@@ -174,10 +176,7 @@ class Metrics:
             here.round.occurrence(site)
             if here.round.visits[site] > MOST_HOLDS_IN_A_ROUND:
                 return outcome
-        if not self.is_held(site):
-            return outcome
-        self._turns.pop(site, None)
-        return goes_on
+        return goes_on if self.is_held(site) else outcome
 
     def is_gate(self, site: Site) -> bool:
         return site in self._fractions and bool(self._read_lines) and self._gates.get(site, Gate()).is_open
@@ -217,15 +216,15 @@ class Metrics:
             return outcome
         self.last_gate = site
         gate.peaks.append(self.peak)
-        self._turns[site] = Turn(wanted, self.steps, is_first=False)
+        gate.steps = self.steps
         return wanted
 
     def recent_liberty(self) -> str | None:
         """For another try to leave alone, if the program fails just after a branch was made to be taken."""
-        turn = self._turns.get(self.last_gate)
-        if turn is None or turn.steps < self.steps - STEPS_TO_FAIL:
+        gate = self._gates.get(self.last_gate)
+        if gate is None or gate.steps < self.steps - STEPS_TO_FAIL:
             return None
-        return f"{_test_at(self.last_gate)} passing{' again' if self._gates[self.last_gate].peaks[1:] else ''}"
+        return f"{_test_at(self.last_gate)} passing{' again' if gate.peaks[1:] else ''}"
 
     def cause_of_early_end(self, steps_back: int) -> tuple[Site, str] | None:
         """A made-up test that has just come out in a new way, and what another try would have to leave alone."""

@@ -179,10 +179,7 @@ class Probes:
             round_.read(self._key(round_, site, "compare"), site, ZERO[test], one - other)
         if type(left) is not int or type(right) is not int:
             self.metrics.note_operands(site, left, right)
-        result = TESTS[test](left, right)
-        if round_ is None or type(result).__name__ not in ("bool", "bool_"):
-            return result
-        return result if self.metrics.compared(site, bool(result)) == result else not result
+        return TESTS[test](left, right)
 
     def between(self, site: Site, first: str, second: str, left: object, middle: object, right: object) -> object:
         round_ = self.here.round
@@ -207,6 +204,12 @@ class Probes:
             return value
         outcome = bool(value)
         return value if self.metrics.exit(site, outcome, goes_on, loop) == outcome else not outcome
+
+    def signal(self, site: Site, value: object) -> object:
+        if self.here.round is None or not _is_truth(value):
+            return value
+        outcome = bool(value)
+        return value if self.metrics.signal(site, outcome) == outcome else not outcome
 
     def gate(self, site: Site, value: object, *worthwhile: bool) -> object:
         outcome = bool(value)
@@ -427,9 +430,7 @@ def _is_scalar(item: object) -> bool:
 
 
 def _is_truth(item: object) -> bool:
-    return type(item) is bool or (
-        str(getattr(item, "dtype", "")).endswith("bool") and sizes.shape_of(item) in ((), (1,))
-    )
+    return type(item) is bool or (str(getattr(item, "dtype", "")).endswith("bool") and not sizes.shape_of(item))
 
 
 def _is_numpy(function: object) -> bool:

@@ -163,7 +163,9 @@ class Progress:
         self.passes_since_update += 1
         if loop is not None:
             loop.backward_passes += 1
-        blocks = (each for each in self.ledger.events[self._batch_start :] if type(each) is Block)
+        # What goes up between two epochs, such as gathered results, is no part of a batch.
+        start = max(self._batch_start, loop.start) if loop is not None and loop.fetches else self._batch_start
+        blocks = (each for each in self.ledger.events[start:] if type(each) is Block)
         uploads = [each for each in blocks if each.role == "upload" and each.kind == "input"]
         uploads = [each for each in uploads if each.operation.phase not in ("validation", "optimizer")]
         if not (self.clock.here.round is not None and self.clock.here.round.supposition):

@@ -86,7 +86,7 @@ class Rewriter:
     def __init__(self, path: str, tree: ast.Module, counters_only: bool) -> None:
         self._path, self._counters_only = path, counters_only
         is_own = lines.is_own(f"{path}:0:0")
-        self._tests = exits.Tests({}, {}) if counters_only else exits.find(tree, with_gates=is_own)
+        self._tests = exits.Tests({}, {}, set()) if counters_only else exits.find(tree, with_gates=is_own)
         self._scope, self._globals = 0, set[str]()
         self._rules = {
             getattr(ast, name[4:], None): getattr(self, name) for name in dir(self) if name.startswith("_on_")
@@ -100,12 +100,14 @@ class Rewriter:
         return probed
 
     def _judged(self, test: ast.expr, probed: ast.expr) -> ast.expr:
-        if (way_out := self._tests.exits.get(test)) is not None and not self._counters_only:
+        if self._counters_only:
+            return probed
+        if (way_out := self._tests.exits.get(test)) is not None:
             loop = None if way_out.loop is None else site_of(self._path, way_out.loop)
             return self._probe("exit", test, probed, way_out.goes_on, loop)
-        if (outcomes := self._tests.gates.get(test)) is not None and not self._counters_only:
-            return self._probe("gate", test, probed, *outcomes)
-        return probed
+        if (outcomes := self._tests.gates.get(test)) is not None:
+            probed = self._probe("gate", test, probed, *outcomes)
+        return self._probe("signal", test, probed) if test in self._tests.signals else probed
 
     def _descend(self, node: Node) -> Node:
         for name in node._fields:
