@@ -95,6 +95,7 @@ def whole_runs(binary: str) -> None:
         "ResNet-50, 90 epochs of 40,000 steps": ["--gpu=t4", "--", *long_run],
         "The same at batch 256, with no remedies": ["--gpu=t4", "--batch=256", "--no-remedies", "--", *long_run],
         "The same with all remedies": ["--gpu=t4", "--batch=256", "--", *long_run],
+        "Ultralytics' YOLO11n, 100 epochs": ["--gpu=t4", "--", sys.executable, str(HERE / "yolo.py"), "100"],
     }
     for name, words in commands.items():
         row(name, f"{once([binary, 'check', *words]).seconds:.1f} s")

@@ -6,6 +6,7 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import cast
 
 from . import sizes
 from .draws import Policy
@@ -141,4 +142,7 @@ class Survey:
 
 
 def hashable(index: object) -> Hashable:
-    return tuple(map(hashable, index)) if isinstance(index, list) else index
+    if isinstance(index, list) or type(index) is tuple:
+        return tuple(map(hashable, index))
+    # A sampler that walks a tensor gives tensors, no two of which are equal as keys.
+    return int(cast(int, index)) if sizes.is_array(index) and not sizes.shape_of(index) else index
