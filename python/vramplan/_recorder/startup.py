@@ -22,6 +22,8 @@ OLDEST_PYTORCH = (2, 6)
 VARIABLES = {
     # TorchScript would go round the recorder.
     "PYTORCH_JIT": "0",
+    # Idle threads would spin, and take the cores from the recordings beside this one.
+    "OMP_WAIT_POLICY": "PASSIVE",
 }
 
 

@@ -226,11 +226,13 @@ class Loop:
         return is_restless or not (self._awaits_second_sample() or self._has_surprise())
 
     def _has_surprise(self) -> bool:
-        return any(track.is_unsure(self.index) and not self._is_data(key) for key, track in self.tracks.items())
+        return any(track.is_unsure(self.index) and not self._is_ignored(key) for key, track in self.tracks.items())
 
-    def _is_data(self, key: Hashable) -> bool:
-        """Such numbers fall into line now and then, by chance."""
-        return _test_of(key) in self.habit.jumpy_tests and self.tracks[key].steps_counted < STEPS_OF_A_COUNTER
+    def _is_ignored(self, key: Hashable) -> bool:
+        track = self.tracks[key]
+        # The numbers of the data fall into line now and then, by chance.
+        is_data = _test_of(key) in self.habit.jumpy_tests and track.steps_counted < STEPS_OF_A_COUNTER
+        return is_data or (self.has_inner_loops and isinstance(track, Threshold) and track.is_left_to_inner_loop)
 
     def _awaits_second_sample(self) -> bool:
         """Unless each round has sites of its own, as when each epoch makes a new loader."""
@@ -280,7 +282,7 @@ class Loop:
         is_restless = self.rounds_since_skip > MOST_RESTLESS_ROUNDS
         for key, track in list(self.tracks.items()):
             is_ignored = (track.stride == 1 and track.last.round < recent) or (is_restless and track.is_erratic)
-            is_ignored = is_ignored or self._is_data(key)
+            is_ignored = is_ignored or self._is_ignored(key)
             track.expected = None if is_ignored else track.news(self.index, self._is_fruitful(track.event))
             is_nagging = (
                 is_restless and not track.is_moving and (track.expected or 0) < self.index + MOST_RESTLESS_ROUNDS

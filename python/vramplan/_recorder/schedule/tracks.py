@@ -17,6 +17,7 @@ MOST_VISITS = 10
 """To an event that shows something new each time. The end of the loop shows where that has led."""
 MOST_MISSES = 8
 FEWEST_EVEN_MILESTONES = 6
+FEWEST_STRADDLES = 3
 SHORTEST_STAIR = 8
 MOST_MARKS_VISITED = 80
 ROUNDING = 1e-6
@@ -196,6 +197,7 @@ class Threshold(Track):
         self._entries: dict[int, list[int]] = {}
         """The rounds in which the highest value came into each region."""
         self._has_touched = self._region(sample.low) % 2 == 1
+        self._straddles = 0
         self.lap: int | None = None
         """The rounds after which it comes round again, once it is seen to."""
         self.has_overshot = False
@@ -210,6 +212,7 @@ class Threshold(Track):
         assert isinstance(reading.rule, Marks)
         self.marks = reading.rule
         old, new = [(self._region(sample.low), self._region(sample.high)) for sample in (before, self.last)]
+        self._straddles += new[0] != new[1] and len(self.marks.values) == 1
         if old == new:
             return False
         touches = new[0] != new[1] or new[1] % 2 == 1
@@ -224,6 +227,11 @@ class Threshold(Track):
             return False
         self.event, self.visits = self.last.round, self.visits + 1
         return len(entries) <= 2 and len(self._entries) <= 2 * MOST_MARKS_VISITED
+
+    @property
+    def is_left_to_inner_loop(self) -> bool:
+        """It comes out both ways in round after round, as a count of batches that is set back at each update does."""
+        return self._straddles >= FEWEST_STRADDLES
 
     @property
     def is_first_time(self) -> bool:
